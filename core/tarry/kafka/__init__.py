@@ -1,0 +1,1 @@
+"""Kafka clients, configured to keep Tarry's promises."""

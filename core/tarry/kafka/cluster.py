@@ -1,0 +1,116 @@
+"""Questions about the cluster. Every call blocks, for a few seconds at most."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+
+from tarry.config import Settings
+from tarry.errors import TarryError
+from tarry.kafka.clients import new_admin
+from tarry.topics import Topics
+
+TIMEOUT = 10.0
+
+
+class KafkaUnavailable(TarryError):
+    """Kafka did not answer, or refused. A service keeps trying; a command stops."""
+
+
+class TopicInfo(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Committed(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self.admin = new_admin(settings)
+        self.topics = Topics(settings.kafka.namespace)
+        self._settings = settings
+
+    @contextmanager
+    def asking(self, what: str) -> Iterator[None]:
+        """Turn the client's errors into one that says what failed and what to check."""
+        try:
+            yield
+        except KafkaException as error:
+            raise KafkaUnavailable(
+                f"Could not {what} on Kafka at {self._settings.kafka.bootstrap}: "
+                f"{error.args[0].str()}. Check that it is running (`tarry dev` starts a local "
+                "one), and check the address, credentials and ACLs."
+            ) from error
+
+    def describe(self, topic: str) -> TopicInfo | None:
+        with self.asking(f"describe {topic}"):
+            answers = self.admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT)
+            try:
+                description = answers[topic].result()
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    return None
+                raise
+        return TopicInfo(str(description.topic_id), len(description.partitions))
+
+    def require(self, topic: str) -> TopicInfo:
+        """A topic that is partitioned by entity, checked against the pinned partition count."""
+        info = self.describe(topic)
+        if info is None:
+            raise TarryError(f"The topic {topic} does not exist. Run `tarry setup`.")
+        pinned = self._settings.kafka.partitions
+        if info.partitions < pinned:
+            raise TarryError(
+                f"The topic {topic} has {info.partitions} partitions, but kafka.partitions is "
+                f"{pinned}. Changing the count would move entities and break their order: set "
+                f"kafka.partitions = {info.partitions}."
+            )
+        return info
+
+    def first_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, OffsetSpec.earliest())
+
+    def end_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, OffsetSpec.latest())
+
+    def offsets_at(self, topic: str, partitions: Iterable[int], time: float) -> dict[int, int]:
+        """The first offset at or after the time, or -1 where there is none."""
+        return self._offsets(topic, partitions, OffsetSpec.for_timestamp(int(time * 1000)))
+
+    def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
+        """The group's offsets, for the partitions that have one."""
+        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, p) for p in partitions])
+        with self.asking(f"read the offsets of {group}"):
+            answers = self.admin.list_consumer_group_offsets([wanted], request_timeout=TIMEOUT)
+            found = answers[group].result().topic_partitions
+            for entry in found:
+                if entry.error is not None:
+                    raise KafkaException(entry.error)
+        return {
+            entry.partition: Committed(entry.offset, (entry.metadata or "").rstrip("\0"))
+            for entry in found
+            if entry.offset >= 0
+        }
+
+    def trim(self, before: list[TopicPartition]) -> None:
+        """Delete the records in front of these offsets."""
+        with self.asking("delete consumed records"):
+            for answer in self.admin.delete_records(before, request_timeout=TIMEOUT).values():
+                answer.result()
+
+    def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
+        wanted = {TopicPartition(topic, partition): spec for partition in partitions}
+        with self.asking(f"read the offsets of {topic}"):
+            answers = self.admin.list_offsets(wanted, request_timeout=TIMEOUT)
+            return {place.partition: answer.result().offset for place, answer in answers.items()}

@@ -1,0 +1,86 @@
+"""A producer for an event loop."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from tarry.config import Settings
+from tarry.kafka.clients import new_producer
+from tarry.logs import log
+from tarry.records import Record
+
+Report = Callable[[KafkaError | None, Message | None], None]
+
+_BUSY_POLL = 0.001
+_IDLE_POLL = 1.0
+
+
+class LoopProducer:
+    """Polls for acknowledgements on the loop itself: a thread would fight it for the GIL."""
+
+    def __init__(self, settings: Settings, tuning: Mapping[str, Any] | None = None) -> None:
+        self._new_client = partial(new_producer, settings, tuning)
+        self._client = self._new_client()
+        self._loop = asyncio.get_running_loop()
+        self._busy = False
+        self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
+
+    def send(self, record: Record, report: Report) -> None:
+        """Call `report` once, on the loop. After an error the record may still have landed."""
+        try:
+            self._client.produce(
+                record.topic,
+                record.value,
+                record.key,
+                record.partition,
+                on_delivery=report,
+                headers=record.headers,  # type: ignore[arg-type]
+            )
+        except BufferError:
+            self._loop.call_soon(report, KafkaError(KafkaError._QUEUE_FULL), None)
+        except KafkaException as error:
+            self._loop.call_soon(report, error.args[0], None)
+        if not self._busy:
+            self._timer.cancel()
+            self._poll_again(busy=True)
+
+    def write(self, records: Sequence[Record]) -> "asyncio.Future[KafkaError | None]":
+        """Resolves to None once the broker has all the records, or else to the first error."""
+        done: asyncio.Future[KafkaError | None] = self._loop.create_future()
+        waiting = len(records)
+
+        def report(error: KafkaError | None, _message: Message | None) -> None:
+            nonlocal waiting
+            waiting -= 1
+            if (error is not None or not waiting) and not done.done():
+                done.set_result(error)
+
+        for record in records:
+            self.send(record, report)
+        if not records:
+            done.set_result(None)
+        return done
+
+    def close(self) -> None:
+        """Drop what is unacknowledged. Nothing counts on it yet."""
+        self._timer.cancel()
+        self._client.purge()
+
+    def _poll(self) -> None:
+        try:
+            self._client.poll(0)
+        except KafkaException as error:
+            # After a fatal error the client refuses every record, for good.
+            log.error("Kafka producer failed; replacing it", error=str(error))
+            failed, self._client = self._client, self._new_client()
+            failed.purge()
+            failed.poll(0)
+        finally:
+            self._poll_again(busy=len(self._client) > 0)
+
+    def _poll_again(self, *, busy: bool) -> None:
+        self._busy = busy
+        self._timer = self._loop.call_later(_BUSY_POLL if busy else _IDLE_POLL, self._poll)

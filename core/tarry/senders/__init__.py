@@ -1,0 +1,1 @@
+"""What Tarry knows about each sender."""
