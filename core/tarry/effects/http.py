@@ -1,0 +1,157 @@
+"""`ctx.http`: requests that a retry does not repeat."""
+
+import hashlib
+import itertools
+import uuid
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+
+from tarry.effects.host import Step
+from tarry.effects.journal import Function, Journal, scope
+from tarry.effects.transport import READ_METHODS, HttpError, Request, Response
+from tarry.errors import Reject, Uncertain
+from tarry.units import Duration, seconds
+
+Reply = TypeVar("Reply")
+Pending = Coroutine[Any, Any, Response]
+
+_NOT_IDEMPOTENT = frozenset({"POST", "PATCH"})
+
+
+class Options(TypedDict, total=False):
+    params: Mapping[str, Any]
+    headers: Mapping[str, str]
+    json: Any
+    data: Mapping[str, Any] | str | bytes
+    timeout: Duration
+    idempotent: bool
+    remember: bool
+    name: str
+    recover: Function
+
+
+class Http(Generic[Reply]):
+    """The verbs, each returning what `deliver` makes of the pending call."""
+
+    def __init__(self, journal: Journal, deliver: Callable[[Pending], Reply]) -> None:
+        self._journal = journal
+        self._deliver = deliver
+
+    def request(self, method: str, url: str, **options: Unpack[Options]) -> Reply:
+        if unknown := options.keys() - Options.__optional_keys__:
+            known = ", ".join(Options.__annotations__)
+            raise TypeError(f"ctx.http has no option {min(unknown)!r}. It has: {known}.")
+        request = _build(method.upper(), url, options)
+        return self._deliver(_perform(self._journal, request, options))
+
+    def get(self, url: str, **options: Unpack[Options]) -> Reply:
+        return self.request("GET", url, **options)
+
+    def post(self, url: str, **options: Unpack[Options]) -> Reply:
+        return self.request("POST", url, **options)
+
+    def put(self, url: str, **options: Unpack[Options]) -> Reply:
+        return self.request("PUT", url, **options)
+
+    def patch(self, url: str, **options: Unpack[Options]) -> Reply:
+        return self.request("PATCH", url, **options)
+
+    def delete(self, url: str, **options: Unpack[Options]) -> Reply:
+        return self.request("DELETE", url, **options)
+
+
+def _build(method: str, url: str, options: Options) -> Request:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("ctx.http needs a URL that starts with http:// or https:// and a host.")
+    if params := options.get("params"):
+        query = "&".join(filter(None, [parts.query, urlencode(params, doseq=True)]))
+        url = parts._replace(query=query).geturl()
+    headers = {name.lower(): value for name, value in options.get("headers", {}).items()}
+    if broken := [name for name, value in headers.items() if not f"{name}{value}".isprintable()]:
+        raise Reject(f"The header {broken[0]!r} holds a control character. Encode its value.")
+    data = options.get("data", b"")
+    if "json" in options:
+        headers.setdefault("content-type", "application/json")
+        data = msgspec.json.encode(options["json"])
+    elif isinstance(data, Mapping):
+        headers.setdefault("content-type", "application/x-www-form-urlencoded")
+        data = urlencode(data, doseq=True)
+    body = data.encode() if isinstance(data, str) else data
+    return Request(method, url, headers, body, seconds(options.get("timeout", "30s")))
+
+
+async def _perform(journal: Journal, request: Request, options: Options) -> Response:
+    host = journal.host
+    if request.method in READ_METHODS or not options.get("remember", True):
+        await host.confirm()
+        return await _send(journal, request)
+
+    digest = _digest(request.url.encode() + b"\n" + request.body)
+    idempotent = options.get("idempotent", request.method not in _NOT_IDEMPOTENT)
+    steps = await host.steps()
+    name = journal.claim(options.get("name") or _name_for(request, digest, steps, journal.claimed))
+    key = str(uuid.uuid5(uuid.UUID(host.idempotency_key), name))
+    headers = {"idempotency-key": key, **request.headers}
+    keyed = Request(request.method, request.url, headers, request.body, request.timeout)
+    if host.shadow is not None:
+        recorded: Response = host.shadow("http", name, (keyed,))
+        return recorded
+
+    async def send() -> Response:
+        response = await _send(journal, keyed)
+        response.headers.pop("set-cookie", None)  # a credential, and this goes to the store
+        return response
+
+    async def look_up() -> Response | None:
+        found = await journal.call(options["recover"])
+        if found is None or isinstance(found, Response):
+            return found
+        return Response(200, {"content-type": "application/json"}, msgspec.json.encode(found))
+
+    if idempotent:
+        result = await journal.until_done(name, send, digest)
+    else:
+        recover = look_up if "recover" in options else None
+        result = await journal.at_most_once(name, send, recover, digest)
+    return msgspec.convert(result, Response)
+
+
+async def _send(journal: Journal, request: Request) -> Response:
+    response = await journal.host.transport(request)
+    if response.status >= 400:
+        raise HttpError(f"{request.label} answered {response.status}", response)
+    if response.status >= 300 and response.status not in (303, 304):
+        problem = f"{request.label} answered {response.status}: call the URL it redirects to"
+        raise HttpError(problem, response)
+    return response
+
+
+def _name_for(request: Request, digest: str, steps: Mapping[str, Step], claimed: set[str]) -> str:
+    """Match a call to its record from an earlier attempt: by content, or else by order."""
+    outer = scope.get()
+    stem = f"{request.label} {_digest(urlsplit(request.url).path.encode())[:8]} #"
+    earlier = {
+        name.removeprefix(outer): steps[name]
+        for name in sorted(steps.keys() - claimed)
+        if name.startswith(outer + stem)
+    }
+    for name, step in earlier.items():
+        if step.request_digest == digest:
+            return name
+    if any(step.state != "failed" for step in earlier.values()):
+        # Skipping it could lose a new request, and sending it could repeat an old one.
+        raise Uncertain(
+            f"{request.label} differs from the one that an earlier attempt sent, so it may or may "
+            "not be the same call. Pass name= to say which call it is, or compute changing "
+            "values, such as the time, in a ctx.step."
+        )
+    names = (f"{stem}{number}" for number in itertools.count(1))
+    return next(name for name in names if outer + name not in claimed)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
