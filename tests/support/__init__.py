@@ -1,0 +1,1 @@
+"""What the tests share: real servers, a project to run, and waiting."""
