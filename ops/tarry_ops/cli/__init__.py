@@ -1,0 +1,38 @@
+"""The `tarry` command. Modules here import what they need inside their commands, to start fast."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from tarry.errors import TarryError
+
+# Each of these modules has a Typer called `app`. Help lists their commands in this order.
+_COMMAND_MODULES = [
+    "services",
+]
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        name="tarry",
+        help="Acknowledge webhooks now; run automations on them later, once and in order.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        # Python's own traceback shows no local variables, which may hold secrets.
+        pretty_exceptions_enable=False,
+    )
+    for name in _COMMAND_MODULES:
+        app.add_typer(import_module(f"{__name__}.{name}").app)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="tarry")
+    except TarryError as error:
+        from tarry_ops.cli.output import print_error
+
+        print_error(error)
+        sys.exit(1)

@@ -1,0 +1,4 @@
+from tarry_ops.cli import main
+
+if __name__ == "__main__":
+    main()
