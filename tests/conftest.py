@@ -1,10 +1,25 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.support.postgres import Postgres
+from tests.support.project import Project, Workspace
 from tests.support.servers import Kafka, kafka_server, postgres_server, start_both
+
+_LOG_TAIL = 8000
+_open_workspaces = []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Show the services' logs beside a failure."""
+    report = yield
+    if report.failed:
+        for workspace in _open_workspaces:
+            for service in workspace.services:
+                report.sections.append((service.log_path.name, service.output[-_LOG_TAIL:]))
+    return report
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -39,3 +54,58 @@ def store_url(request, tmp_path):
         url = server.database()
         yield url
         server.drop(url)
+
+
+@contextmanager
+def _opened(workspace):
+    _open_workspaces.append(workspace)
+    try:
+        yield workspace
+    finally:
+        _open_workspaces.remove(workspace)
+        workspace.close()
+
+
+@pytest.fixture
+def workspace(tmp_path_factory):
+    """An empty directory to run commands in."""
+    with _opened(Workspace(tmp_path_factory.mktemp("workspace"))) as opened:
+        yield opened
+
+
+def _project_factory(request, tmp_path_factory):
+    def make(automations="", toml="", *, store="postgresql", bootstrap=None):
+        """`store` is "postgresql", "sqlite" or a URL. `bootstrap` names a broker of your own."""
+        directory = tmp_path_factory.mktemp("project")
+        if store == "sqlite":
+            store = f"sqlite:///{directory}/store.db"
+        elif store == "postgresql":
+            server = request.getfixturevalue("postgres")
+            store = server.database()
+            cleanup.callback(server.drop, store)
+        broker = bootstrap or request.getfixturevalue("kafka").bootstrap
+        project = Project(directory, broker, store, automations, toml)
+        if bootstrap is None:
+            cleanup.callback(project.delete_topics)
+        return cleanup.enter_context(_opened(project))
+
+    with ExitStack() as cleanup:
+        yield make
+
+
+@pytest.fixture
+def make_project(request, tmp_path_factory):
+    """Makes projects that last for one test."""
+    yield from _project_factory(request, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def make_module_project(request, tmp_path_factory):
+    """Makes projects that a module's tests share."""
+    yield from _project_factory(request, tmp_path_factory)
+
+
+@pytest.fixture
+def project(make_project):
+    """A project on PostgreSQL, with no automations yet and nothing set up."""
+    return make_project()

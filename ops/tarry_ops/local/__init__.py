@@ -1,1 +1,1 @@
-"""Running Tarry on one machine: Apache Kafka as a child process, and the `tarry dev` stack."""
+"""Servers on one machine: Apache Kafka and other processes as children of this one."""

@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,17 +55,20 @@ class Child:
         os.killpg(self._watchdog.pid, number)
         self._watchdog.send_signal(signal.SIGCONT)
 
-    def stop(self, timeout: float = 30, *, using: signal.Signals = signal.SIGTERM) -> int:
-        """Ask the child to end, kill it after `timeout` seconds, and return its exit status."""
+    def ask_to_stop(self, using: signal.Signals = signal.SIGTERM) -> None:
         if self.running:
             self.process.send_signal(using)
             self.signal_group(signal.SIGCONT)
-        try:
-            return self.process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return self.kill()
-        finally:
-            self.kill()
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Wait for the child to end, kill it after `timeout` seconds, and return its status."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(timeout)
+        return self.kill()
+
+    def stop(self, timeout: float = 30, *, using: signal.Signals = signal.SIGTERM) -> int:
+        self.ask_to_stop(using)
+        return self.wait(timeout)
 
     def kill(self) -> int:
         """`kill -9` the child and its descendants, and return its exit status."""
@@ -71,3 +76,11 @@ class Child:
             self._watchdog.communicate()
         self.process.kill()
         return self.process.wait()
+
+
+def stop_together(children: Sequence[Child], timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.wait(max(deadline - time.monotonic(), 0))

@@ -8,13 +8,12 @@ import subprocess
 import time
 import uuid
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 from tarry.errors import TarryError
 from tarry_ops.local.artifacts import kafka_jars
-from tarry_ops.local.child import Child
+from tarry_ops.local.child import Child, stop_together
 from tarry_ops.local.java import find_java
 from tarry_ops.local.ports import LOOPBACK, free_port
 
@@ -51,7 +50,8 @@ class Node:
 
     def launch(self) -> None:
         self.kill()
-        self.log.unlink(missing_ok=True)
+        if self.log.exists():
+            self.log.replace(self.log.with_suffix(".previous.log"))
         command = [*self._java, "kafka.Kafka", self.properties_file.name]
         self.child = Child.logging_to(self.log, command, cwd=self.directory)
 
@@ -121,8 +121,7 @@ class LocalKafka:
         """Shut down in good order, keeping the data."""
         # The last nodes of a cluster would wait for a quorum that has already left.
         timeout = 30 if len(self.nodes) == 1 else 5
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda node: node.stop(timeout), self.nodes))
+        stop_together([node.child for node in self.nodes if node.child], timeout)
 
     def kill(self) -> None:
         """`kill -9` every node, keeping the data."""
