@@ -1,0 +1,68 @@
+"""What became of each request: the one place that knows its outcome, reason and duration."""
+
+import time
+from typing import Literal
+
+from tarry.logs import log
+from tarry.senders.messages import Reply
+
+Kind = Literal["accepted", "handshake", "deferred", "unparseable", "rejected", "unavailable"]
+
+LOG_INTERVAL = 10.0
+
+
+class Outcome:
+    """`reason` is one of a few fixed words. `detail` is for the operator's eyes only."""
+
+    def __init__(self, kind: Kind, reply: Reply, reason: str = "", detail: str = "") -> None:
+        self.kind = kind
+        self.reply = reply
+        self.reason = reason
+        self.detail = detail
+        # Whether some of the body is still to come, so that the connection must close.
+        self.unread = False
+
+
+class Refusal(Exception):
+    """Ends a request early. The caller reads `told`, or else the detail."""
+
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        detail: str,
+        *,
+        told: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        reply = Reply(f"{told or detail}\n", status, headers)
+        self.outcome = Outcome(
+            "unavailable" if status == 503 else "rejected", reply, reason, detail
+        )
+
+
+def unavailable(reason: str, detail: str) -> Refusal:
+    told = "The event could not be stored. Send it again."
+    return Refusal(503, reason, detail, told=told, headers={"retry-after": "5"})
+
+
+class Outcomes:
+    def __init__(self) -> None:
+        # By source and reason: when the next line may be written, and how many were held back.
+        self._quiet: dict[tuple[str, str], tuple[float, int]] = {}
+
+    def record(self, source: str, outcome: Outcome, duration: float) -> None:
+        """Called once for each request to /hooks. The source is "" if the path names none."""
+        if outcome.detail:
+            self.warn(f"request {outcome.kind}", source, outcome.reason, outcome.detail)
+
+    def warn(self, message: str, source: str, reason: str, detail: str) -> None:
+        """Log at a bounded rate, since anyone can cause a refusal."""
+        now = time.monotonic()
+        until, held_back = self._quiet.get((source, reason), (now, 0))
+        if now < until:
+            self._quiet[source, reason] = (until, held_back + 1)
+            return
+        self._quiet[source, reason] = (now + LOG_INTERVAL, 0)
+        repeats = {"unlogged_before": held_back} if held_back else {}
+        log.warning(message, source=source, reason=reason, detail=detail, **repeats)

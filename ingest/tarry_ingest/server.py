@@ -1,0 +1,156 @@
+"""Runs ingest, in one process or several."""
+
+import asyncio
+import math
+import multiprocessing
+import signal
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import uvicorn
+import uvloop
+
+from tarry.config import Settings
+from tarry.errors import ConfigError, TarryError
+from tarry.logs import configure_logging, log
+from tarry.monitor import start_monitor
+from tarry.runtime import tune_garbage_collector
+from tarry.senders.secrets import load_keys
+from tarry_ingest.app import create_app
+from tarry_ingest.gate import Gate
+from tarry_ingest.health import Health
+from tarry_ingest.hooks import Hooks
+from tarry_ingest.outcomes import Outcomes
+from tarry_ingest.verdicts import Verdicts, load_verdicts
+
+# Longer than the usual proxy's, or it would send a request down a connection that is closing.
+_KEEP_ALIVE = 75
+_BACKLOG = 4096
+# The event loop counts as stuck after this long.
+_STUCK = 30.0
+
+
+def serve(settings: Settings) -> None:
+    """Accept webhooks until SIGTERM or SIGINT, then answer those in progress and return."""
+    configure_logging(settings)
+    service = _Service(settings)
+    count = settings.ingest.processes
+    listener = _listen(settings, shared=False)
+    if count > 1:
+        # That bind showed that no other program has the port, which a shared one would not.
+        listener.close()
+        listener = _listen(settings, shared=True)
+    start_monitor(settings, live=service.live, ready=service.health.ready)
+    spawn = multiprocessing.get_context("spawn")
+    others = [spawn.Process(target=_serve_beside, args=(settings,)) for _ in range(count - 1)]
+    service.health.start()
+    for process in others:
+        process.start()
+    address = f"{settings.ingest.host}:{settings.ingest.port}"
+    log.info("ingest listening", address=address, sources=list(settings.sources), processes=count)
+    try:
+        uvloop.run(service.run(listener, [process.sentinel for process in others]))
+    finally:
+        for process in others:
+            process.terminate()
+        for process in others:
+            process.join()
+    if failed := [p.exitcode for p in others if p.exitcode not in (0, -signal.SIGTERM)]:
+        raise TarryError(f"An ingest process ended with status {failed[0]}. Start ingest again.")
+
+
+def _serve_beside(settings: Settings) -> None:
+    configure_logging(settings)
+    service = _Service(settings)
+    service.health.start()
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    uvloop.run(service.run(_listen(settings, shared=True), [parent.sentinel]))
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again after a clean stop, which reads as a crash."""
+        yield
+
+
+class _Service:
+    """One process's share of ingest."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._outcomes = Outcomes()
+        self._gates = {name: Gate(settings, name, self._outcomes) for name in settings.sources}
+        self._verdicts = Verdicts(load_verdicts(settings), self._gates)
+        self._hooks: Hooks | None = None
+        self.health = Health(settings)
+
+    def live(self) -> bool:
+        return self._hooks is None or time.monotonic() - self._hooks.swept_at < _STUCK
+
+    async def run(self, listener: socket.socket, sentinels: Sequence[int]) -> None:
+        """Serve until a signal comes, or until one of the sentinels' processes ends."""
+        self._hooks = hooks = Hooks(
+            self._settings, self._gates, self._verdicts, self.health, self._outcomes
+        )
+        config = uvicorn.Config(
+            create_app(hooks, self.health.ready),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=math.ceil(hooks.longest_wait) + 1,
+        )
+        server = _Server(config)
+        loop = asyncio.get_running_loop()
+
+        def stop() -> None:
+            for sentinel in sentinels:
+                loop.remove_reader(sentinel)
+            self.health.stop()
+            server.should_exit = True
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop)
+        for sentinel in sentinels:
+            loop.add_reader(sentinel, stop)
+        for name, gate in self._gates.items():
+            if self._settings.sources[name].secret_file:
+                self.health.repeat(partial(self._reread_secrets, gate))
+        tune_garbage_collector()
+        try:
+            await server.serve([listener])
+        finally:
+            hooks.close()
+
+    def _reread_secrets(self, gate: Gate) -> None:
+        """A secret in a file can be rotated without a restart."""
+        try:
+            gate.keys = load_keys(self._settings, gate.source)
+        except ConfigError as error:
+            self._outcomes.warn("keeping the old secrets", gate.source, "secret_file", str(error))
+
+
+def _listen(settings: Settings, *, shared: bool) -> socket.socket:
+    host, port = settings.ingest.host, settings.ingest.port
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, reuse_port=shared
+        )
+    except OSError as error:
+        raise TarryError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Stop what uses the port, or set "
+            "another ingest.host or ingest.port."
+        ) from None
