@@ -73,6 +73,12 @@ def workspace(tmp_path_factory):
         yield opened
 
 
+@pytest.fixture(scope="module")
+def module_workspace(tmp_path_factory):
+    with _opened(Workspace(tmp_path_factory.mktemp("workspace"))) as opened:
+        yield opened
+
+
 def _project_factory(request, tmp_path_factory):
     def make(automations="", toml="", *, store="postgresql", bootstrap=None):
         """`store` is "postgresql", "sqlite" or a URL. `bootstrap` names a broker of your own."""

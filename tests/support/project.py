@@ -70,13 +70,13 @@ def signed_headers(id, body):
 class Workspace:
     """A directory in which `tarry` commands and services run."""
 
-    def __init__(self, directory, tarry=TARRY):
+    def __init__(self, directory):
         self.directory = directory
         self.port = free_port()
         self.services = []
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("TARRY_")}
         self.env |= {"PYTHONUNBUFFERED": "1", "COLUMNS": "200"}
-        self._tarry = tarry
+        self.tarry = TARRY
 
     def write(self, name, text):
         path = self.directory / name
@@ -89,7 +89,7 @@ class Workspace:
     def run(self, *arguments, check=True, env=None, input=None, timeout=120):
         """Run a command to its end, with no terminal. Returns a CompletedProcess of text."""
         result = subprocess.run(
-            [*self._tarry, *map(str, arguments)],
+            [*self.tarry, *map(str, arguments)],
             cwd=self.directory,
             env=self.env | (env or {}),
             input=input or "",
@@ -113,7 +113,7 @@ class Workspace:
             port = port or self.port
             arguments = (*arguments, "--port", port)
         service = Service(
-            [*self._tarry, name, *map(str, arguments)],
+            [*self.tarry, name, *map(str, arguments)],
             directory=self.directory,
             env=self.env | {"TARRY_MONITOR__PORT": str(monitor)} | (env or {}),
             port=port or monitor,

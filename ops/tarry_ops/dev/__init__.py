@@ -1,0 +1,1 @@
+"""`tarry dev`: the whole pipeline on one machine."""
