@@ -154,7 +154,8 @@ def accepts(function: Callable[..., Any], count: int) -> bool:
     return True
 
 
-def glob_matcher(globs: Iterable[str]) -> Callable[[str], bool]:
+@lru_cache(maxsize=256)
+def glob_matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     """Tests event types, case and all, against shell-style patterns."""
     pattern = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
     return lru_cache(maxsize=1024)(lambda text: pattern.match(text) is not None)

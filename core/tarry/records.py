@@ -1,8 +1,9 @@
 """How events, timers and dead letters are laid out as Kafka records."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
-from confluent_kafka import murmur2
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmur2
 from msgspec import Struct, structs
 
 from tarry.event import Event, micros
@@ -15,6 +16,7 @@ _MAX_KEY = MAX_LABEL + 65
 _LAST_MICROSECOND = 253_402_300_799_999_999  # of the year 9999, where datetime ends
 
 Headers = list[tuple[str, bytes]]
+Report = Callable[[KafkaError | None, Message | None], None]
 
 
 class Record(NamedTuple):
@@ -25,6 +27,24 @@ class Record(NamedTuple):
     key: bytes
     value: bytes | None
     headers: Headers
+
+    def produce(self, producer: Producer, report: Report) -> KafkaError | None:
+        """Queue it, for `poll` to call `report`. If the client refuses it, returns why."""
+        try:
+            producer.produce(
+                self.topic,
+                self.value,
+                self.key,
+                self.partition,
+                on_delivery=report,
+                headers=self.headers,  # type: ignore[arg-type]
+            )
+        except BufferError:
+            return KafkaError(KafkaError._QUEUE_FULL)
+        except KafkaException as error:
+            refusal: KafkaError = error.args[0]
+            return refusal
+        return None
 
 
 class Envelope(Struct, gc=False):

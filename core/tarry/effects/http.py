@@ -93,7 +93,8 @@ async def _perform(journal: Journal, request: Request, options: Options) -> Resp
     digest = _digest(request.url.encode() + b"\n" + request.body)
     idempotent = options.get("idempotent", request.method not in _NOT_IDEMPOTENT)
     steps = await host.steps()
-    name = journal.claim(options.get("name") or _name_for(request, digest, steps, journal.claimed))
+    name = options.get("name") or _name_for(request, digest, idempotent, steps, journal.claimed)
+    name = journal.claim(name)
     key = str(uuid.uuid5(uuid.UUID(host.idempotency_key), name))
     headers = {"idempotency-key": key, **request.headers}
     keyed = Request(request.method, request.url, headers, request.body, request.timeout)
@@ -130,27 +131,28 @@ async def _send(journal: Journal, request: Request) -> Response:
     return response
 
 
-def _name_for(request: Request, digest: str, steps: Mapping[str, Step], claimed: set[str]) -> str:
+def _name_for(
+    request: Request, digest: str, idempotent: bool, steps: Mapping[str, Step], claimed: set[str]
+) -> str:
     """Match a call to its record from an earlier attempt: by content, or else by order."""
     outer = scope.get()
-    stem = f"{request.label} {_digest(urlsplit(request.url).path.encode())[:8]} #"
-    earlier = {
-        name.removeprefix(outer): steps[name]
-        for name in sorted(steps.keys() - claimed)
-        if name.startswith(outer + stem)
-    }
-    for name, step in earlier.items():
-        if step.request_digest == digest:
-            return name
-    if any(step.state != "failed" for step in earlier.values()):
+    stem = f"{outer}{request.label} {_digest(urlsplit(request.url).path.encode())[:8]} #"
+    earlier = sorted(name for name in steps.keys() - claimed if name.startswith(stem))
+    for name in earlier:
+        if steps[name].request_digest == digest:
+            return name.removeprefix(outer)
+    sent = {name for name in earlier if steps[name].state != "failed"}
+    # A changed PUT or DELETE is safe to send, so it passes over the records of earlier ones.
+    taken = claimed if request.method in _NOT_IDEMPOTENT else claimed | sent
+    name = next(name for n in itertools.count(1) if (name := f"{stem}{n}") not in taken)
+    if name in sent or (sent and not idempotent):
         # Skipping it could lose a new request, and sending it could repeat an old one.
         raise Uncertain(
             f"{request.label} differs from the one that an earlier attempt sent, so it may or may "
             "not be the same call. Pass name= to say which call it is, or compute changing "
             "values, such as the time, in a ctx.step."
         )
-    names = (f"{stem}{number}" for number in itertools.count(1))
-    return next(name for name in names if outer + name not in claimed)
+    return name.removeprefix(outer)
 
 
 def _digest(content: bytes) -> str:

@@ -15,6 +15,9 @@ Client = TypeVar("Client")
 # Kept request headers, a traceback and framing travel beside the body.
 _RECORD_OVERHEAD = 256 * 1024
 
+# For services that pass records on: what is in the log stays movable if max_body is lowered.
+FORWARDING = {"message.max.bytes": 300 * 1024 * 1024}
+
 _PRODUCER_RULES = {"enable.idempotence": True, "acks": "all"}
 _CONSUMER_RULES = {
     "enable.auto.commit": False,
@@ -41,8 +44,13 @@ def new_producer(settings: Settings, tuning: Mapping[str, Any] | None = None) ->
 
 
 def new_consumer(
-    settings: Settings, group: str, tuning: Mapping[str, Any] | None = None
+    settings: Settings,
+    group: str,
+    tuning: Mapping[str, Any] | None = None,
+    *,
+    from_start: bool = False,
 ) -> Consumer:
+    """A missing or out-of-range offset is an error, unless `from_start` is set."""
     defaults = {
         "session.timeout.ms": 8000,
         "heartbeat.interval.ms": 1000,
@@ -53,6 +61,8 @@ def new_consumer(
         "logger": _logger,
     }
     rules = _CONSUMER_RULES | {"group.id": group}
+    if from_start:
+        rules["auto.offset.reset"] = "earliest"
     return _build(Consumer, settings, defaults | dict(tuning or {}), rules)
 
 

@@ -113,4 +113,9 @@ class Cluster:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
         with self.asking(f"read the offsets of {topic}"):
             answers = self.admin.list_offsets(wanted, request_timeout=TIMEOUT)
-            return {place.partition: answer.result().offset for place, answer in answers.items()}
+            try:
+                return {place.partition: found.result().offset for place, found in answers.items()}
+            except KafkaException:
+                # The client would go on trusting a stale leader, or "no such topic", for minutes.
+                self.admin.list_topics(topic, timeout=TIMEOUT)
+                raise

@@ -1,7 +1,7 @@
 """A producer for an event loop."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,9 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from tarry.config import Settings
 from tarry.kafka.clients import new_producer
 from tarry.logs import log
-from tarry.records import Record
-
-Report = Callable[[KafkaError | None, Message | None], None]
+from tarry.records import Record, Report
 
 _BUSY_POLL = 0.001
 _IDLE_POLL = 1.0
@@ -30,19 +28,8 @@ class LoopProducer:
 
     def send(self, record: Record, report: Report) -> None:
         """Call `report` once, on the loop. After an error the record may still have landed."""
-        try:
-            self._client.produce(
-                record.topic,
-                record.value,
-                record.key,
-                record.partition,
-                on_delivery=report,
-                headers=record.headers,  # type: ignore[arg-type]
-            )
-        except BufferError:
-            self._loop.call_soon(report, KafkaError(KafkaError._QUEUE_FULL), None)
-        except KafkaException as error:
-            self._loop.call_soon(report, error.args[0], None)
+        if (refusal := record.produce(self._client, report)) is not None:
+            self._loop.call_soon(report, refusal, None)
         if not self._busy:
             self._timer.cancel()
             self._poll_again(busy=True)

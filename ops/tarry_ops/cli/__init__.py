@@ -10,6 +10,7 @@ from tarry.errors import TarryError
 # Each of these modules has a Typer called `app`. Help lists their commands in this order.
 _COMMAND_MODULES = [
     "develop",
+    "setup",
     "services",
 ]
 

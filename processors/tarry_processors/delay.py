@@ -1,0 +1,270 @@
+"""The delay processor: holds each retry topic's records for its time, then passes them on."""
+
+import signal
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from tarry.buckets import BUCKETS, TRANSIT
+from tarry.config import Settings
+from tarry.errors import TarryError
+from tarry.kafka.clients import FORWARDING, new_consumer, new_producer
+from tarry.kafka.cluster import Cluster, KafkaUnavailable
+from tarry.logs import log
+from tarry.monitor import start_monitor
+from tarry.records import DeadLetter, Headers, Record
+from tarry.runtime import tune_garbage_collector
+from tarry_processors.scheduling.partitions import Cursor
+from tarry_processors.timers import Timer
+from tarry_schemas import DecodeError
+
+_LANE_RECORDS = 5_000
+_LANE_SIZE = 4 << 20
+_UNACKNOWLEDGED_RECORDS = 10_000
+_UNACKNOWLEDGED_SIZE = 32 << 20
+_COMMIT_EVERY = 0.5
+_TRIM_EVERY = 30.0
+_STUCK_AFTER = 60.0
+_NO_SUCH_PLACE = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNKNOWN_PARTITION,
+)
+
+
+class Held(NamedTuple):
+    leaves_at: float
+    offset: int
+    timer: Timer
+    key: bytes
+    value: bytes
+    headers: Headers
+
+
+class Lane:
+    """The front of one retry partition, for one assignment. Its records leave in order."""
+
+    def __init__(self, topic: str, partition: int, hold: float) -> None:
+        self.topic = topic
+        self.partition = partition
+        self.hold = hold
+        self.queue: deque[Held] = deque()
+        self.size = 0
+        self.cursor = Cursor(-1)
+        self.committed = self.trimmed = -1
+        self.paused = False
+
+    def at(self, offset: int) -> TopicPartition:
+        return TopicPartition(self.topic, self.partition, offset)
+
+    @property
+    def fullness(self) -> float:
+        return max(len(self.queue) / _LANE_RECORDS, self.size / _LANE_SIZE)
+
+
+class DelayProcessor:
+    def __init__(self, settings: Settings) -> None:
+        self._cluster = Cluster(settings)
+        self._topics = self._cluster.topics
+        self._holds = {self._topics.retry(bucket): bucket.hold for bucket in BUCKETS}
+        # The topics are trimmed behind this group, so their start is always a safe place.
+        self._consumer = new_consumer(
+            settings, self._topics.delay_group, {"fetch.wait.max.ms": 100}, from_start=True
+        )
+        self._producer = new_producer(settings, FORWARDING | {"linger.ms": 5})
+        self._lanes: dict[tuple[str | None, int | None], Lane] = {}
+        self._unsent: deque[tuple[Lane, int, Record]] = deque()
+        self._unacknowledged_size = 0
+        self._commit_at = self._trim_at = 0.0
+        self.progress_at = time.monotonic()
+        self.joined = False
+        self.stopping = False
+
+    def run(self) -> None:
+        self._await_topics()
+        self._consumer.subscribe(
+            list(self._holds), on_assign=self._assign, on_revoke=self._revoke, on_lost=self._drop
+        )
+        log.info("delay processor started")
+        while not self.stopping:
+            self.progress_at = time.monotonic()
+            self._read()
+            self._resend()
+            for lane in self._lanes.values():
+                self._release(lane, time.time())
+                self._regulate(lane)
+            self._producer.poll(0)
+            self._commit_and_trim()
+        self._consumer.close()
+
+    def _await_topics(self) -> None:
+        while not self.stopping:
+            self.progress_at = time.monotonic()
+            try:
+                for topic in self._holds:
+                    if self._cluster.describe(topic) is None:
+                        raise TarryError(f"The topic {topic} does not exist. Run `tarry setup`.")
+                return
+            except KafkaUnavailable as error:
+                log.warning("waiting for Kafka", error=str(error))
+                time.sleep(1)
+
+    def _read(self) -> None:
+        soonest = min(
+            (q[0].leaves_at for lane in self._lanes.values() if (q := lane.queue)), default=1e18
+        )
+        wait = 0.01 if len(self._producer) or self._unsent else 0.25
+        first = self._consumer.poll(max(0.002, min(wait, soonest - time.time())))
+        if first is None:
+            return
+        # Taken one at a time: a rebalance inside consume() would make `first` stale.
+        self._take(first, time.time())
+        messages = self._consumer.consume(1000, 0)
+        now = time.time()
+        for message in messages:
+            self._take(message, now)
+
+    def _take(self, message: Message, now: float) -> None:
+        if (error := message.error()) is not None:
+            if error.fatal():
+                raise KafkaException(error)
+            log.warning("Kafka consumer error", error=error.str())
+            return
+        lane = self._lanes.get((message.topic(), message.partition()))
+        offset, value = message.offset(), message.value() or b""
+        if lane is None or offset is None:
+            return
+        lane.cursor.held[offset] = None
+        lane.cursor.position = offset + 1
+        headers: Any = message.headers() or []
+        try:
+            timer = Timer.read(dict(headers))
+            if not timer.topic.startswith(self._topics.due("")):
+                raise DecodeError(f"The record is bound for {timer.topic}, which is no due topic.")
+        except DecodeError as problem:
+            self._send(lane, offset, self._letter(lane, offset, "undecodable", str(problem), value))
+            return
+        entered = min(message.timestamp()[1] / 1000, now)
+        leaves_at = min(entered + lane.hold, timer.due - TRANSIT)
+        lane.queue.append(Held(leaves_at, offset, timer, message.key() or b"", value, headers))
+        lane.size += len(value)
+
+    def _release(self, lane: Lane, now: float) -> None:
+        queue, room = lane.queue, _UNACKNOWLEDGED_RECORDS - len(self._producer) - len(self._unsent)
+        while queue and queue[0].leaves_at <= now and room > 0:
+            if self._unacknowledged_size > _UNACKNOWLEDGED_SIZE:
+                return
+            _, offset, timer, key, value, headers = queue.popleft()
+            lane.size -= len(value)
+            room -= 1
+            self._send(lane, offset, timer.next_hop(self._topics, key, value, headers, now))
+
+    def _regulate(self, lane: Lane) -> None:
+        if not lane.paused and lane.fullness >= 1:
+            lane.paused = True
+            self._consumer.pause([lane.at(lane.cursor.position)])
+        elif lane.paused and lane.fullness < 0.5:
+            lane.paused = False
+            self._consumer.resume([lane.at(lane.cursor.position)])
+            with suppress(KafkaException):  # the seek only wakes the fetcher, a second sooner
+                self._consumer.seek(lane.at(lane.cursor.position))
+
+    def _send(self, lane: Lane, offset: int, record: Record) -> None:
+        self._unacknowledged_size += len(record.value or b"")
+        report = partial(self._delivered, lane, offset, record)
+        if (refusal := record.produce(self._producer, report)) is not None:
+            report(refusal, None)
+
+    def _delivered(
+        self, lane: Lane, offset: int, record: Record, error: KafkaError | None, _: object
+    ) -> None:
+        self._unacknowledged_size -= len(record.value or b"")
+        if error is None:
+            del lane.cursor.held[offset]
+            return
+        if error.code() in _NO_SUCH_PLACE and record.topic.startswith(self._topics.due("")):
+            problem = (
+                f"{record.topic} has no partition {record.partition}. Run `tarry setup`, then "
+                "replay the automation to wake its waiting events."
+            )
+            record = self._letter(lane, offset, "undeliverable", problem, record.value or b"")
+        elif not self._unsent:
+            log.warning("could not pass timers on; trying again", error=error.str())
+        self._unsent.append((lane, offset, record))
+
+    def _resend(self) -> None:
+        if time.monotonic() >= self._commit_at:
+            for _ in range(len(self._unsent)):
+                self._send(*self._unsent.popleft())
+
+    def _letter(self, lane: Lane, offset: int, cause: str, error: str, value: bytes) -> Record:
+        place = f"{lane.topic}-{lane.partition}-{offset}"
+        log.error("record sent to the DLQ", record=place, cause=cause, error=error)
+        letter = DeadLetter(
+            source="unknown", id=place, cause=cause, error=error, died_at=time.time(), record=value
+        )
+        return letter.to_record(self._topics)
+
+    def _commit_and_trim(self) -> None:
+        now = time.monotonic()
+        if now < self._commit_at:
+            return
+        self._commit_at = now + _COMMIT_EVERY
+        self._commit(list(self._lanes.values()), wait=False)
+        behind = [lane for lane in self._lanes.values() if lane.committed > lane.trimmed]
+        if behind and now >= self._trim_at:
+            self._trim_at = now + _TRIM_EVERY
+            # Not awaited: if it fails, the trim after the lane's next record covers it.
+            self._cluster.admin.delete_records([lane.at(lane.committed) for lane in behind])
+            for lane in behind:
+                lane.trimmed = lane.committed
+
+    def _commit(self, lanes: list[Lane], *, wait: bool) -> None:
+        moved = [lane for lane in lanes if lane.cursor.safe > lane.committed]
+        for lane in moved:
+            lane.committed = lane.cursor.safe
+        if moved:
+            # A lost commit only repeats timers, which is harmless.
+            with suppress(KafkaException):
+                offsets = [lane.at(lane.committed) for lane in moved]
+                self._consumer.commit(offsets=offsets, asynchronous=not wait)  # type: ignore[call-overload]
+
+    def _assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        consumer.incremental_assign(places)
+        # A pause outlives a revocation, and nothing would ever lift it.
+        consumer.resume(places)
+        for place in places:
+            lane = Lane(place.topic, place.partition, self._holds[place.topic])
+            self._lanes[place.topic, place.partition] = lane
+        self.joined = True
+
+    def _revoke(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        self._producer.flush(2)
+        lanes = [self._lanes.get((place.topic, place.partition)) for place in places]
+        self._commit([lane for lane in lanes if lane is not None], wait=True)
+        self._drop(consumer, places)
+
+    def _drop(self, _consumer: Consumer, places: list[TopicPartition]) -> None:
+        for place in places:
+            self._lanes.pop((place.topic, place.partition), None)
+
+
+def serve(settings: Settings) -> None:
+    processor = DelayProcessor(settings)
+
+    def stop(_signal: int, _frame: object) -> None:
+        processor.stopping = True
+
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    start_monitor(
+        settings,
+        live=lambda: time.monotonic() - processor.progress_at < _STUCK_AFTER,
+        ready=lambda: processor.joined and not processor.stopping,
+    )
+    tune_garbage_collector()
+    processor.run()

@@ -1,0 +1,76 @@
+"""What an exception means for its event."""
+
+import socket
+import traceback
+from collections.abc import Iterator
+
+from tarry.effects.transport import HttpError
+from tarry.errors import Reject, RetryLater, Unavailable, Uncertain
+from tarry_processors.scheduling.outcomes import Cause, Failure
+
+MAX_ERROR = 1_000
+MAX_TRACEBACK = 8_000
+_OUTAGES = (Unavailable, ConnectionError, TimeoutError, socket.gaierror)
+
+
+def failure_from(error: BaseException, now: float) -> Failure:
+    if isinstance(error, RetryLater):
+        return Failure("retry_later", f"RetryLater: {error}", wait=error.after)
+    chain = list(_causes(error))
+    unavailable = not isinstance(error, Reject) and any(map(_is_outage, chain))
+    cause: Cause = "unavailable" if unavailable else "error"
+    if isinstance(error, Reject):
+        cause = "rejected"
+    elif isinstance(error, Uncertain):
+        cause = "uncertain"
+    waits = [link.retry_after(now) for link in chain if isinstance(link, HttpError)]
+    return Failure(
+        cause,
+        summary(error),
+        format_traceback(error),
+        wait=max(waits, default=0.0),
+        unavailable=unavailable,
+    )
+
+
+def summary(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return _storable(f"{type(error).__name__}: {message}".removesuffix(": ")[:MAX_ERROR])
+
+
+def format_traceback(error: BaseException) -> str:
+    # The first frame is the worker's own.
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    if len(text) > MAX_TRACEBACK:
+        half = MAX_TRACEBACK // 2 - 10
+        text = f"{text[:half]}\n[...]\n{text[-half:]}"
+    return _storable(text)
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and UTF-8 refuses half a surrogate pair."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Clients wrap socket errors, and task groups gather them."""
+    pending, seen = [error], set()
+    while pending:
+        if id(link := pending.pop()) not in seen:
+            seen.add(id(link))
+            yield link
+            pending += filter(None, [link.__cause__ or link.__context__])
+            pending += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, _OUTAGES) or (isinstance(error, HttpError) and error.status is None):
+        return True
+    # `status` in Tarry, aiohttp and urllib; `response.status_code` in requests and httpx.
+    response = getattr(error, "response", None)
+    status = getattr(response, "status_code", None) or getattr(error, "status", None)
+    return isinstance(status, int) and (status == 429 or 500 <= status < 600)
