@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from dotenv import load_dotenv
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ByteSize,
     Field,
@@ -29,7 +30,7 @@ from pydantic_settings import (
 
 from tarry.config_types import Seconds, Section
 from tarry.errors import ConfigError
-from tarry.senders.settings import SourceSettings
+from tarry.senders.settings import SourceSettings, web_address
 
 DEV_DIRECTORY = ".tarry"
 DEV_SETTINGS = "dev.toml"
@@ -65,8 +66,8 @@ class IngestSettings(Section):
     host: str = "127.0.0.1"
     port: Port = 8000
     processes: PositiveInt = 1
-    in_flight: ByteSize = ByteSize(256 * _MIB)
-    ready_urls: tuple[str, ...] = ()
+    in_flight: Annotated[ByteSize, Field(gt=0)] = ByteSize(256 * _MIB)
+    ready_urls: tuple[Annotated[str, AfterValidator(web_address)], ...] = ()
 
 
 class WorkerSettings(Section):

@@ -16,9 +16,9 @@ FORM = "application/x-www-form-urlencoded"
 Parser = Callable[[bytes, str], Any]
 
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, +1 and -1
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_OPEN, _CLOSE = b"\x01", b"\xff"  # as signed bytes, +1 and -1
+_STEPS = bytes.maketrans(b"[{]}", 2 * _OPEN + 2 * _CLOSE)
 
 
 class PayloadError(ValueError):
@@ -29,8 +29,11 @@ def parse_body(body: bytes, content_type: str) -> Any:
     """JSON as Python values, a form as a dict, and any other kind of body as its bytes."""
     if is_json(body, content_type):
         return parse_json(body)
-    if not content_type.lower().startswith(FORM):
-        return body
+    if not is_form(content_type):
+        try:  # Some senders label JSON as text.
+            return parse_json(body) if _OPENS_JSON.match(body) else body
+        except PayloadError:
+            return body
     form = parse_form(body)
     # GitHub and Slack wrap JSON in a form of one field.
     if form.keys() == {"payload"} and _OPENS_JSON.match(wrapped := form["payload"][0].encode()):
@@ -39,8 +42,16 @@ def parse_body(body: bytes, content_type: str) -> Any:
 
 
 def is_json(body: bytes, content_type: str) -> bool:
-    # `curl -d` labels JSON as a form, and some senders label it as text.
-    return "json" in content_type.lower() or not content_type or bool(_OPENS_JSON.match(body))
+    if not content_type:
+        return bool(body)
+    # `curl -d` labels JSON as a form.
+    return "json" in content_type.lower() or (
+        is_form(content_type) and bool(_OPENS_JSON.match(body))
+    )
+
+
+def is_form(content_type: str) -> bool:
+    return content_type.lower().startswith(FORM)
 
 
 def parse_form(body: bytes) -> dict[str, list[str]]:
@@ -99,10 +110,20 @@ def _shape(paths: list[tuple[str, ...]]) -> Any:
 
 def _refuse_deep_nesting(body: bytes) -> None:
     # The parsers' own limit depends on the caller's stack, so ingest and a handler could disagree.
-    if len(body) <= 2 * MAX_DEPTH or len(body.translate(None, _NOT_BRACKETS)) <= 2 * MAX_DEPTH:
+    if len(body) <= 2 * MAX_DEPTH:
         return
-    structure = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
-    steps = re.sub(rb'"[^"]*"?', b"", structure.replace(b'""', b""))
+    steps = body.translate(_STEPS, _NOT_STRUCTURE)
+    if steps.count(_OPEN) <= MAX_DEPTH:
+        return
+    if b"\\" in body:
+        steps = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    # Brackets inside strings do not count. Most bodies have none, and so only pairs of quotes.
+    if 2 * steps.count(b'""') == steps.count(b'"'):
+        steps = steps.translate(None, b'"')
+    else:
+        steps = re.sub(rb'"[^"]*"?', b"", steps.replace(b'""', b""))
+    if steps.count(_OPEN) - steps.count(_OPEN + _CLOSE) < MAX_DEPTH:
+        return  # nearly all are innermost, as in a long list of flat objects
     if max(accumulate(memoryview(steps).cast("b")), default=0) > MAX_DEPTH:
         raise PayloadError(f"The body is nested more than {MAX_DEPTH} levels deep.")
 

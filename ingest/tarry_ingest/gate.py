@@ -13,7 +13,7 @@ from tarry.senders.messages import Reply, Request, Unauthentic
 from tarry.senders.reader import Reader
 from tarry.senders.secrets import load_keys, load_verify_token
 from tarry.topics import Topics
-from tarry_ingest.outcomes import Outcome, Outcomes, Refusal
+from tarry_ingest.outcomes import Outcome, Outcomes, Refusal, refused
 
 # The share of the sender's window that Tarry spends. The rest is for the network.
 WINDOW_SHARE = 0.8
@@ -21,6 +21,8 @@ WINDOW_SHARE = 0.8
 CLOCK_SKEW = 5.0
 # How far a stranger's gzip body may grow: by this factor, or to this size.
 _UNTRUSTED_RATIO, _UNTRUSTED_SIZE = 100, 1024 * 1024
+
+_ONLY_POST = refused(405, "method", "Only POST is accepted.", headers={"allow": "POST"})
 
 # The reply to give once the records are durable, and the events among them.
 Admission = tuple[Outcome, list[Record], list[Event]]
@@ -44,13 +46,12 @@ class Gate:
         self._partitions = settings.kafka.partitions
 
     def admit(self, request: Request, now: float) -> Admission:
-        """Raises Refusal for a request of which nothing is kept."""
         sender = self.sender
         try:
             if sender.greeting and (reply := sender.greeting(request, self._verify_token)):
                 return Outcome("handshake", reply), [], []
             if request.method != "POST":
-                raise Refusal(405, "method", "Only POST is accepted.", headers={"allow": "POST"})
+                return _ONLY_POST, [], []
             if "content-encoding" in request.headers:
                 key = self._verify_encoded(request, now)
             else:
@@ -60,7 +61,9 @@ class Gate:
                 return Outcome("handshake", reply), [], []
             events = self._reader.events(request, data, micros(now))
         except Unauthentic as error:
-            raise Refusal(401, error.reason, str(error), told="Not authenticated.") from None
+            return refused(401, error.reason, str(error), "Not authenticated."), [], []
+        except Refusal as refusal:
+            return refusal.outcome, [], []
         except PayloadError as error:
             return self._dead_letter(request, str(error), now)
         if self._defer and (wait := retry_after(events, self._defer, now)):
@@ -72,8 +75,8 @@ class Gate:
             events,
         )
 
-    def too_large(self) -> Refusal:
-        return Refusal(413, "too_large", f"The body is over the limit of {self.max_body} bytes.")
+    def too_large(self) -> Outcome:
+        return refused(413, "too_large", f"The body is over the limit of {self.max_body} bytes.")
 
     def _verify_encoded(self, request: Request, now: float) -> Any:
         """Verify, and inflate the body in place. Some sign before compressing, some after."""
@@ -83,7 +86,7 @@ class Gate:
         if encoding in ("", "identity", "utf-8"):
             return verify()
         if encoding not in ("gzip", "x-gzip"):
-            raise Refusal(415, "encoding", "The only Content-Encoding accepted is gzip.")
+            raise Refusal(refused(415, "encoding", "The only Content-Encoding accepted is gzip."))
         try:
             key = verify()
         except Unauthentic as error:
@@ -127,7 +130,9 @@ def _inflate(body: bytes, limit: int) -> bytes:
     except zlib.error as error:
         raise PayloadError(f"The body is not valid gzip: {error}.") from None
     if len(inflated) > limit:
-        raise Refusal(413, "too_large", f"The body inflates past the limit of {limit} bytes.")
+        raise Refusal(
+            refused(413, "too_large", f"The body inflates past the limit of {limit} bytes.")
+        )
     if not stream.eof or stream.unused_data:
         raise PayloadError("The body is not one whole gzip stream.")
     return inflated

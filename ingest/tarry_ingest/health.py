@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from http.client import HTTPException
 from urllib.request import ProxyHandler, build_opener
 
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource  # type: ignore[attr-defined]
 
 from tarry.config import Settings
@@ -76,9 +77,7 @@ class Health:
             if self._min_in_sync is None or found.error:
                 self._min_in_sync = self._heard_at = None
                 cluster.require(topic)
-                resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
-                asked = cluster.admin.describe_configs([resource], request_timeout=_TIMEOUT)
-                self._min_in_sync = int(asked[resource].result()["min.insync.replicas"].value)
+                self._min_in_sync = self._read_min_in_sync(topic)
         self._heard_at = time.monotonic()
         for partition in found.partitions.values():
             needed = min(self._min_in_sync, len(partition.replicas))
@@ -87,6 +86,17 @@ class Health:
                     f"Partition {partition.id} of {topic} has too few brokers in sync. Bring the "
                     "missing ones back."
                 )
+
+    def _read_min_in_sync(self, topic: str) -> int:
+        resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
+        asked = self._cluster.admin.describe_configs([resource], request_timeout=_TIMEOUT)
+        try:
+            return int(asked[resource].result()["min.insync.replicas"].value)
+        except KafkaException as error:
+            # The right to write does not include this one. The broker enforces the minimum anyway.
+            if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise
+            return 1
 
     def _check_neighbours(self) -> None:
         self._neighbours_ready = _all_answer(self._urls)

@@ -10,6 +10,8 @@ Kind = Literal["accepted", "handshake", "deferred", "unparseable", "rejected", "
 
 LOG_INTERVAL = 10.0
 
+_SEND_AGAIN = Reply("The event could not be stored. Send it again.\n", 503, {"retry-after": "5"})
+
 
 class Outcome:
     """`reason` is one of a few fixed words. `detail` is for the operator's eyes only."""
@@ -19,31 +21,28 @@ class Outcome:
         self.reply = reply
         self.reason = reason
         self.detail = detail
-        # Whether some of the body is still to come, so that the connection must close.
-        self.unread = False
+
+
+def refused(
+    status: int,
+    reason: str,
+    detail: str,
+    told: str | None = None,
+    headers: dict[str, str] | None = None,
+) -> Outcome:
+    """The caller reads `told`, or else the detail."""
+    return Outcome("rejected", Reply(f"{told or detail}\n", status, headers), reason, detail)
+
+
+def unavailable(reason: str, detail: str) -> Outcome:
+    return Outcome("unavailable", _SEND_AGAIN, reason, detail)
 
 
 class Refusal(Exception):
-    """Ends a request early. The caller reads `told`, or else the detail."""
+    """Ends a request of which nothing is kept."""
 
-    def __init__(
-        self,
-        status: int,
-        reason: str,
-        detail: str,
-        *,
-        told: str | None = None,
-        headers: dict[str, str] | None = None,
-    ) -> None:
-        reply = Reply(f"{told or detail}\n", status, headers)
-        self.outcome = Outcome(
-            "unavailable" if status == 503 else "rejected", reply, reason, detail
-        )
-
-
-def unavailable(reason: str, detail: str) -> Refusal:
-    told = "The event could not be stored. Send it again."
-    return Refusal(503, reason, detail, told=told, headers={"retry-after": "5"})
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 class Outcomes:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import cast
 
 import uvicorn
 import uvloop
@@ -19,16 +20,16 @@ from tarry.logs import configure_logging, log
 from tarry.monitor import start_monitor
 from tarry.runtime import tune_garbage_collector
 from tarry.senders.secrets import load_keys
-from tarry_ingest.app import create_app
+from tarry_ingest.app import App
+from tarry_ingest.connection import Connection
 from tarry_ingest.gate import Gate
 from tarry_ingest.health import Health
 from tarry_ingest.hooks import Hooks
 from tarry_ingest.outcomes import Outcomes
 from tarry_ingest.verdicts import Verdicts, load_verdicts
 
-# Longer than the usual proxy's, or it would send a request down a connection that is closing.
-_KEEP_ALIVE = 75
 _BACKLOG = 4096
+_SWEEP = 0.025
 # The event loop counts as stuck after this long.
 _STUCK = 30.0
 
@@ -86,30 +87,24 @@ class _Service:
         self._outcomes = Outcomes()
         self._gates = {name: Gate(settings, name, self._outcomes) for name in settings.sources}
         self._verdicts = Verdicts(load_verdicts(settings), self._gates)
-        self._hooks: Hooks | None = None
+        self._swept_at = time.monotonic()
         self.health = Health(settings)
 
     def live(self) -> bool:
-        return self._hooks is None or time.monotonic() - self._hooks.swept_at < _STUCK
+        return time.monotonic() - self._swept_at < _STUCK
 
     async def run(self, listener: socket.socket, sentinels: Sequence[int]) -> None:
         """Serve until a signal comes, or until one of the sentinels' processes ends."""
-        self._hooks = hooks = Hooks(
-            self._settings, self._gates, self._verdicts, self.health, self._outcomes
-        )
+        hooks = Hooks(self._settings, self._gates, self._verdicts, self.health, self._outcomes)
+        app = App(hooks)
         config = uvicorn.Config(
-            create_app(hooks, self.health.ready),
-            http="httptools",
+            app.starlette,
+            http=cast("type[asyncio.Protocol]", partial(Connection, app)),
             ws="none",
             lifespan="off",
             log_config=None,
             log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
             backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=math.ceil(hooks.longest_wait) + 1,
         )
         server = _Server(config)
@@ -129,10 +124,18 @@ class _Service:
             if self._settings.sources[name].secret_file:
                 self.health.repeat(partial(self._reread_secrets, gate))
         tune_garbage_collector()
+        self._sweep(cast("set[Connection]", server.server_state.connections))
         try:
             await server.serve([listener])
         finally:
-            hooks.close()
+            hooks.producer.close()
+
+    def _sweep(self, connections: set[Connection]) -> None:
+        """One timer serves every connection's deadline."""
+        asyncio.get_running_loop().call_later(_SWEEP, self._sweep, connections)
+        self._swept_at = now = time.monotonic()
+        for connection in tuple(connections):
+            connection.check_deadline(now)
 
     def _reread_secrets(self, gate: Gate) -> None:
         """A secret in a file can be rotated without a restart."""

@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-# Several expressions stand for their values joined.
-Expression = str | tuple[str, ...]
 Getter = Callable[[Mapping[str, str], Any], Any]
 
 HEADER_NAME = r"[A-Za-z0-9_-]{1,100}"
@@ -50,9 +48,13 @@ class Field:
         return follow
 
 
+# Several stand for their values joined. A preset can give a Field with a rule of its own.
+Expression = str | Field | tuple[str | Field, ...]
+
+
 def fields_of(expression: Expression | None) -> list[Field]:
-    parts = (expression,) if isinstance(expression, str) else expression or ()
-    return [Field(part) for part in parts]
+    parts = (expression,) if isinstance(expression, str | Field) else expression or ()
+    return [Field(part) if isinstance(part, str) else part for part in parts]
 
 
 def text_of(value: Any) -> str:

@@ -1,9 +1,17 @@
 """A webhook request and its reply, apart from any HTTP server."""
 
+import re
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any, Self
 
 import msgspec
+
+from tarry.senders.fields import HEADER_NAME
+
+_HEADER_NAME = re.compile(HEADER_NAME)
+_FRAMING = ("connection", "content-length", "transfer-encoding")
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Request(msgspec.Struct, gc=False):
@@ -40,8 +48,15 @@ class Reply:
             self.headers["content-length"] = str(len(self.body))
         elif self.body:
             raise ValueError("A reply with status 204 has no body. Use 200.")
-        self.headers |= {name.lower(): value for name, value in (headers or {}).items()}
-        self.raw_headers = [(name.encode(), value.encode()) for name, value in self.headers.items()]
+        for name, value in (headers or {}).items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
+                raise ValueError(f"The header {name!r} has a line break or the like. Remove it.")
+            if name.lower() not in _FRAMING:
+                self.headers[name.lower()] = value
+        lines = [f"HTTP/1.1 {status} {_PHRASES.get(status, '')}"]
+        lines += [f"{name}: {value}" for name, value in self.headers.items()]
+        # As sent, up to the blank line.
+        self.head = "".join(f"{line}\r\n" for line in lines).encode()
 
     @classmethod
     def of(cls, answer: Any) -> Self:

@@ -9,6 +9,7 @@ from tarry.senders.sender import Sender
 
 _MINUTE, _HOUR, _DAY = 60.0, 3600.0, 86400.0
 _MIB = 1024 * 1024
+_attribute = quirks.CloudEventsAttribute
 
 
 def _standard_scheme(brand: str) -> Signature:
@@ -60,7 +61,7 @@ _gitlab = Sender(
     scheme=Token(header="x-gitlab-token"),
     id="header:webhook-id || header:idempotency-key",
     type=("object_kind || event_name", "object_attributes.action"),
-    entity=("project.id", "object_attributes.id"),
+    entity=("project.id", "object_kind", "object_attributes.id || ref"),
     keep_headers=("x-gitlab-event", "x-gitlab-instance"),
 )
 _easypost = Sender(
@@ -179,7 +180,7 @@ PRESETS: dict[str, Sender] = {
         scheme=_ATLASSIAN,
         id="header:x-request-uuid",
         type="header:x-event-key",
-        entity=("repository.full_name", "pullrequest.id || issue.id || repository.uuid"),
+        entity=("repository.full_name", "pullrequest.id || repository.uuid"),
     ),
     "linear": Sender(
         scheme=quirks.LinearSignature(header="linear-signature", tolerance=60.0),
@@ -215,7 +216,7 @@ PRESETS: dict[str, Sender] = {
             timestamp_format="milliseconds",
         ),
         type="subscriptionType",
-        entity=("portalId", "objectId || fromObjectId"),
+        entity=("portalId", quirks.HubSpotObjectType(), "objectId || fromObjectId"),
         created_at="occurredAt",
         volatile=("attemptNumber",),
         split=quirks.split_array,
@@ -296,10 +297,10 @@ PRESETS: dict[str, Sender] = {
     ),
     "cloudevents": Sender(
         scheme=Token(prefix="Bearer ", parameter="access_token"),
-        id=("header:ce-source || source", "header:ce-id || id"),
-        type="header:ce-type || type",
-        entity=("header:ce-source || source", "header:ce-subject || subject"),
-        created_at="header:ce-time || time",
+        id=(_attribute("source"), _attribute("id")),
+        type=_attribute("type"),
+        entity=(_attribute("source"), _attribute("subject")),
+        created_at=_attribute("time"),
         keep_headers=("ce-*",),
         split=quirks.split_cloudevents,
         greeting=quirks.greet_cloudevents,
@@ -310,7 +311,7 @@ PRESETS: dict[str, Sender] = {
         id=(_wrapped_or_bare("workspaceId"), "id"),
         type=_wrapped_or_bare("type", "tag"),
         entity=_wrapped_or_bare(*_FACT_SHEET),
-        created_at=_wrapped_or_bare("createdAt"),
+        created_at="createdAt || payload.createdAt",
         retries=10 * _DAY,
         blocks_on_error=True,
     ),

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from tarry.payload import FORM, PayloadError, is_json, parse_form, parse_json, partial_parser
-from tarry.senders.fields import Field
+from tarry.payload import PayloadError, is_form, is_json, parse_form, parse_json, partial_parser
+from tarry.senders.fields import Field, text_of
 from tarry.senders.keys import Key
 from tarry.senders.messages import Reply, Request, Unauthentic
 from tarry.senders.schemes import Scheme, Signature, check_age, full_url, is_any_of
@@ -66,7 +66,7 @@ class LinearSignature(Signature):
         return key
 
     def sign(self, request: Request, key: Key, now: float) -> None:
-        stamped = parse_json(request.body) | {"webhookTimestamp": int(now * 1000)}
+        stamped = _json_object(request.body) | {"webhookTimestamp": int(now * 1000)}
         request.body = json.dumps(stamped).encode()
         super().sign(request, key, now)
 
@@ -79,18 +79,42 @@ class GraphClientState(Scheme):
         return secret.encode()
 
     def verify(self, request: Request, keys: Sequence[bytes], now: float) -> None:
-        items = _member(_before_authentication(parse_json, request.body), "value")
+        data = _before_authentication(parse_json, request.body)
+        items = _member(data, "value")
         if not isinstance(items, list) or not items:
             raise Unauthentic("missing", "The body has no notifications in `value`.")
         for item in items:
             state = _member(item, "clientState")
             if not isinstance(state, str) or not is_any_of(state.encode(errors="replace"), keys):
                 raise Unauthentic("mismatch", "No secret matched a notification's clientState.")
+        # Removed at once, so that not even a dead letter holds the secret.
+        request.body = json.dumps({"value": split_graph(request, data)}).encode()
 
     def sign(self, request: Request, key: bytes, now: float) -> None:
-        data = parse_json(request.body)
-        items = [item | {"clientState": key.decode()} for item in data.get("value", [data])]
+        data = _json_object(request.body)
+        items = [item | {"clientState": key.decode()} for item in _objects(data, "value") or [data]]
         request.body = json.dumps({"value": items}).encode()
+
+
+class HubSpotObjectType(Field):
+    """A contact and a company can have the same number."""
+
+    def __init__(self) -> None:
+        super().__init__("objectTypeId || subscriptionType")
+        get = self.get
+        self.get = lambda headers, data: text_of(get(headers, data)).partition(".")[0]
+
+
+class CloudEventsAttribute(Field):
+    """In binary mode the body is the event's data, where the same key means something else."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"header:ce-{name} || {name}")
+
+        def get(headers: Mapping[str, str], data: Any) -> Any:
+            return headers.get(f"ce-{name}") if "ce-id" in headers else _member(data, name)
+
+        self.get = get
 
 
 def split_at(expression: str) -> Split:
@@ -136,17 +160,17 @@ def split_meta(_request: Request, data: Any) -> list[Any] | None:
 
 def split_cloudevents(request: Request, data: Any) -> list[Any] | None:
     kind = request.headers.get("content-type", "").lower()
+    attributes = {
+        name: request.headers.pop(name) for name in [*request.headers] if name[:3] == "ce-"
+    }
     if kind.startswith("application/cloudevents-batch"):
         if not isinstance(data, list):
             raise PayloadError("A CloudEvents batch must be a JSON array.")
         return data
-    if kind.startswith("application/cloudevents"):
-        if not isinstance(data, dict):
-            raise PayloadError("A structured CloudEvent must be a JSON object.")
-        return None
-    for name, value in request.headers.items():
-        if name.startswith("ce-"):
-            request.headers[name] = unquote(_unquoted(value))
+    if not kind.startswith("application/cloudevents"):
+        request.headers |= {name: unquote(_unquoted(value)) for name, value in attributes.items()}
+    elif not isinstance(data, dict):
+        raise PayloadError("A structured CloudEvent must be a JSON object.")
     return None
 
 
@@ -212,6 +236,12 @@ def _objects(data: Any, key: str) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
+def _json_object(body: bytes) -> dict[str, Any]:
+    if not isinstance(data := parse_json(body), dict):
+        raise PayloadError("The body must be a JSON object.")
+    return data
+
+
 def _unquoted(value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] == '"':
         return re.sub(r"\\(.)", r"\1", value[1:-1])
@@ -220,7 +250,7 @@ def _unquoted(value: str) -> str:
 
 def _is_form(request: Request) -> bool:
     kind = request.headers.get("content-type", "")
-    return kind.lower().startswith(FORM) and not is_json(request.body, kind)
+    return is_form(kind) and not is_json(request.body, kind)
 
 
 def _before_authentication(parse: Callable[[bytes], Any], body: bytes) -> Any:

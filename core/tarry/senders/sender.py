@@ -24,7 +24,7 @@ class Sender:
     spare_id: Expression | None = None
     type: Expression | None = None
     entity: Expression | None = None
-    created_at: str | None = None
+    created_at: Expression | None = None
     # Whether a time without a zone is known to be UTC.
     utc: bool = False
     # Top-level fields that change between deliveries, left out of an ID derived from content.

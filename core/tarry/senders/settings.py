@@ -78,11 +78,16 @@ def _variable_name(name: str) -> str:
     return name
 
 
-def _address(url: str) -> str:
+def web_address(url: str) -> str:
     parts = urlsplit(url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError('write the whole address, such as "https://example.com/hooks/shop".')
-    return parts._replace(query="", fragment="").geturl()
+        raise ValueError('write the whole address, starting with "http://" or "https://".')
+    return parts.geturl()
+
+
+def _without_query(url: str) -> str:
+    # The query is signed too, but each request brings its own.
+    return urlsplit(web_address(url))._replace(query="", fragment="").geturl()
 
 
 _Folded = BeforeValidator(_folded)
@@ -90,7 +95,7 @@ _Listed = BeforeValidator(_listed)
 _Header = Annotated[str, _Folded, AfterValidator(_header_name)]
 _Variable = Annotated[str, AfterValidator(_variable_name)]
 _OneField = Annotated[str, AfterValidator(_compiles)]
-_Fields = Annotated[Expression, AfterValidator(_compiles)]
+_Fields = Annotated[str | tuple[str, ...], AfterValidator(_compiles)]
 
 
 class SourceSettings(Section):
@@ -110,7 +115,7 @@ class SourceSettings(Section):
     retries: Seconds | None = None
     defer: Seconds | None = None
     status: Literal[200, 201, 202, 204] | None = None
-    public_url: Annotated[str, AfterValidator(_address)] | None = None
+    public_url: Annotated[str, AfterValidator(_without_query)] | None = None
 
     header: _Header | None = None
     prefix: str | None = None
