@@ -1,6 +1,7 @@
 """What `tarry dev` supplies where the settings leave it out: a broker and a store."""
 
 from pathlib import Path
+from urllib.parse import quote
 
 import tomli_w
 
@@ -28,7 +29,7 @@ class Supplies:
             self._kafka.start()
             self._values["kafka"] = {"bootstrap": self._kafka.bootstrap}
         if settings.store.url is None:
-            self._values["store"] = {"url": f"sqlite:///{self._directory / 'store.db'}"}
+            self._values["store"] = {"url": f"sqlite:///{quote(str(self._directory))}/store.db"}
         self._values["ingest"] = {"port": settings.ingest.port}
         self._publish()
 
