@@ -18,7 +18,7 @@ from tarry_ops.local.java import find_java
 from tarry_ops.local.ports import LOOPBACK, free_port
 
 _TOOLS = {
-    "configs": "kafka.admin.ConfigCommand",
+    "configs": "org.apache.kafka.tools.ConfigCommand",
     "consumer-groups": "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
     "get-offsets": "org.apache.kafka.tools.GetOffsetShell",
     "storage": "kafka.tools.StorageTool",
