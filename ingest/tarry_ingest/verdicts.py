@@ -83,10 +83,11 @@ class Verdicts:
         if not runner.places.acquire(blocking=False):
             return fall_back("verdict_busy", f"has {MAX_RUNNING} calls unfinished")
         until = min(time.monotonic() + verdict.timeout, deadline - _MARGIN)
-        call = asyncio.wrap_future(runner.start(event, until))
-        call.add_done_callback(lambda late: late.cancelled() or late.exception())
-        await asyncio.wait([call], timeout=until - time.monotonic())
         try:
+            call = asyncio.wrap_future(runner.start(event, until))
+            # Marks a late failure as seen.
+            call.add_done_callback(lambda late: late.cancelled() or late.exception())
+            await asyncio.wait([call], timeout=until - time.monotonic())
             if not call.done() or call.cancelled():
                 raise TimeoutError
             answer = call.result()

@@ -68,11 +68,17 @@ class Reader:
         room = 2 * len(request.body) + _BATCH_ALLOWANCE
         header_size = sum(map(len, headers.values()))
         events = []
-        for item in items:
+        # An ID from a header is the batch's, and would make all but one event look like repeats.
+        shared = {label(find(headers, None)) for find in (self._id, self._spare_id)}
+        for place, item in enumerate(items):
             body = _encoded(item)
             if (room := room - len(body) - header_size) < 0:
                 raise PayloadError("The batch repeats too much data for each of its events.")
-            events.append(self._event(headers, body, item, received))
+            event = self._event(headers, body, item, received)
+            if event.id in shared:
+                event.id = label(f"{event.id}:{place}")
+                event.entity = label(self._entity(headers, item)) or event.id
+            events.append(event)
         return events
 
     def unparsed(self, request: Request, received: int) -> Event:

@@ -45,10 +45,12 @@ def _folded(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    if not isinstance(value, str):
+    if isinstance(value, list | tuple):
         return value
+    if not isinstance(value, str):
+        raise ValueError("write a string in quotes, or a list of them.")
     # The environment gives a list as JSON.
-    return json.loads(value) if value.startswith("[") else [value]
+    return json.loads(value) if re.fullmatch(r'\[\s*".*"\s*\]', value) else [value]
 
 
 def _preset_name(name: str) -> str:
@@ -95,7 +97,7 @@ _Listed = BeforeValidator(_listed)
 _Header = Annotated[str, _Folded, AfterValidator(_header_name)]
 _Variable = Annotated[str, AfterValidator(_variable_name)]
 _OneField = Annotated[str, AfterValidator(_compiles)]
-_Fields = Annotated[str | tuple[str, ...], AfterValidator(_compiles)]
+_Fields = Annotated[tuple[str, ...], NoDecode, _Listed, AfterValidator(_compiles)]
 
 
 class SourceSettings(Section):
@@ -114,7 +116,7 @@ class SourceSettings(Section):
     window: Annotated[Seconds, Field(ge=0.25, le=600)] | None = None
     retries: Seconds | None = None
     defer: Seconds | None = None
-    status: Literal[200, 201, 202, 204] | None = None
+    status: Annotated[int, Field(ge=200, le=299)] | None = None
     public_url: Annotated[str, AfterValidator(_without_query)] | None = None
 
     header: _Header | None = None
@@ -167,6 +169,9 @@ class SourceSettings(Section):
             raise ValueError("every source needs a secret. Add secret_env or secret_file.")
         if isinstance(sender.scheme, Signature):
             _check_template(sender.scheme)
+            timed = "{timestamp}" in sender.scheme.signed or self.provider == "linear"
+            if self.tolerance is not None and not timed:
+                raise ValueError("this sender signs no timestamp. Remove tolerance.")
         if sender.scheme.signs_url and self.public_url is None:
             raise ValueError(
                 "this sender signs the address that it calls. Set public_url to that address."

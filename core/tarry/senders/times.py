@@ -7,6 +7,7 @@ from email.utils import parsedate_to_datetime
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"[0-9]{9,19}(\.[0-9]+)?")
+_ZONE_GAP = re.compile(r" (?=[Z+-])")
 _END_OF_9999 = 253_402_300_800_000_000
 # The upper bound of a count of each unit. Every range runs from 1973 to the year 5138.
 _MICROS_PER_UNIT = ((10**11, 10**6), (10**14, 1000), (10**17, 1), (10**20, 0.001))
@@ -34,7 +35,7 @@ def read_micros(value: object, *, assume_utc: bool = False) -> int | None:
 def _from_text(text: str, assume_utc: bool) -> int | None:
     try:
         try:
-            moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+            moment = datetime.fromisoformat(_ZONE_GAP.sub("", text.upper().replace("UTC", "Z")))
         except ValueError:
             moment = parsedate_to_datetime(text.replace("-0000", "+0000"))
     except (ValueError, OverflowError, IndexError):
