@@ -171,7 +171,7 @@ class Scheduler:
             return starts
         while (head := dispatch.next(now)) is not None:
             items = self._burst(head, now) if quiet else [head]
-            if not items:
+            if not items or head.row.due_at > now:  # the clock can step back
                 self._review_again(head)
             elif head.row.suspicion and is_culprit(head.row.suspicion, self.automation.concurrency):
                 self._outcomes.fail(items, _CRASH, now, outage=False)
