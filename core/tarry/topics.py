@@ -24,6 +24,10 @@ class Topics:
     def dlq(self) -> str:
         return f"{self.namespace}.dlq"
 
+    @property
+    def vitals(self) -> str:
+        return f"{self.namespace}.vitals"
+
     def retry(self, bucket: Bucket) -> str:
         return f"{self.namespace}.retry.{bucket.name}"
 

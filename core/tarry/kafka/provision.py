@@ -25,6 +25,13 @@ _DAY = 86_400_000
 _KEEP = {"retention.ms": "-1", "retention.bytes": "-1"}
 _TRIMMED = {"cleanup.policy": "delete", **_KEEP}
 _SMALL_SEGMENTS = {"segment.bytes": str(64 << 20), "segment.ms": str(_DAY)}
+# Ingest's summaries, of which the console shows the last hour.
+_SHORT_LIVED = {
+    "retention.ms": str(_DAY // 12),
+    "retention.bytes": str(64 << 20),
+    "segment.ms": str(_DAY // 24),
+    "segment.bytes": str(64 << 20),
+}
 # A record gains headers or a traceback on its way from the log.
 _ROOM_TO_GROW = 64 * 1024
 _AT_LEAST = ("max.message.bytes", "min.insync.replicas")
@@ -60,6 +67,7 @@ def shared_topics(settings: Settings) -> list[TopicSpec]:
     return [
         TopicSpec(topics.events, settings.kafka.partitions, log, lag),
         TopicSpec(topics.dlq, DLQ_PARTITIONS, letters, {"max.compaction.lag.ms": str(7 * _DAY)}),
+        TopicSpec(topics.vitals, 1, {"cleanup.policy": "delete"}, _SHORT_LIVED),
         *(TopicSpec(topics.retry(b), RETRY_PARTITIONS, timers, _SMALL_SEGMENTS) for b in BUCKETS),
     ]
 
