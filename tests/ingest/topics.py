@@ -7,12 +7,12 @@ from tarry.kafka.clients import new_consumer
 from tarry.records import DeadLetter
 
 
-def values_in(project, topic):
+def values_in(project, topic, partitions=2):
     tuning = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
     consumer = new_consumer(project.settings, "reader", tuning)
     try:
-        consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in (0, 1)])
-        values, unfinished = [], {0, 1}
+        consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(partitions)])
+        values, unfinished = [], set(range(partitions))
         while unfinished:
             message = consumer.poll(30)
             if message.error() is None:
