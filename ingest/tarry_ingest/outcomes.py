@@ -1,14 +1,19 @@
 """What became of each request: the one place that knows its outcome, reason and duration."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal
 
-from tarry.logs import log
+from tarry.logs import log, printable
+from tarry.metrics import Histogram
 from tarry.senders.messages import Reply
+from tarry.tally import ACK_BOUNDS, WARNING, Key, Tally
 
 Kind = Literal["accepted", "handshake", "deferred", "unparseable", "rejected", "unavailable"]
 
 LOG_INTERVAL = 10.0
+_KEPT_DETAIL = 400
 
 _SEND_AGAIN = Reply("The event could not be stored. Send it again.\n", 503, {"retry-after": "5"})
 
@@ -21,6 +26,8 @@ class Outcome:
         self.reply = reply
         self.reason = reason
         self.detail = detail
+        # The others can come before the caller is known.
+        self.authentic = kind not in ("rejected", "handshake") and reason != "overloaded"
 
 
 def refused(
@@ -46,17 +53,29 @@ class Refusal(Exception):
 
 
 class Outcomes:
-    def __init__(self) -> None:
+    def __init__(self, sources: Iterable[str] = ()) -> None:
+        self.tally = Tally(defaultdict(int), {name: Histogram.over(ACK_BOUNDS) for name in sources})
         # By source and reason: when the next line may be written, and how many were held back.
         self._quiet: dict[tuple[str, str], tuple[float, int]] = {}
 
     def record(self, source: str, outcome: Outcome, duration: float) -> None:
         """Called once for each request to /hooks. The source is "" if the path names none."""
+        key = (source, outcome.kind, outcome.reason)
         if outcome.detail:
-            self.warn(f"request {outcome.kind}", source, outcome.reason, outcome.detail)
+            self._explain(f"request {outcome.kind}", key, outcome.detail)
+        self.tally.counts[key] += 1
+        if outcome.authentic:
+            self.tally.acks[source].observe(duration)
 
     def warn(self, message: str, source: str, reason: str, detail: str) -> None:
+        key = (source, WARNING, reason)
+        self._explain(message, key, detail)
+        self.tally.counts[key] += 1
+
+    def _explain(self, message: str, key: Key, detail: str) -> None:
         """Log at a bounded rate, since anyone can cause a refusal."""
+        self.tally.details[key] = (time.time(), printable(detail[:_KEPT_DETAIL]))
+        source, _, reason = key
         now = time.monotonic()
         until, held_back = self._quiet.get((source, reason), (now, 0))
         if now < until:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.connection import Connection as Pipe
 from typing import cast
 
 import uvicorn
@@ -26,12 +27,11 @@ from tarry_ingest.gate import Gate
 from tarry_ingest.health import Health
 from tarry_ingest.hooks import Hooks
 from tarry_ingest.outcomes import Outcomes
+from tarry_ingest.reporting import Reporter, Standing
 from tarry_ingest.verdicts import Verdicts, load_verdicts
 
 _BACKLOG = 4096
 _SWEEP = 0.025
-# The event loop counts as stuck after this long.
-_STUCK = 30.0
 
 
 def serve(settings: Settings) -> None:
@@ -44,16 +44,29 @@ def serve(settings: Settings) -> None:
         # That bind showed that no other program has the port, which a shared one would not.
         listener.close()
         listener = _listen(settings, shared=True)
-    start_monitor(settings, live=service.live, ready=service.health.ready)
+    reporter = Reporter(settings, service.standing)
+    start_monitor(
+        settings, live=reporter.live, ready=service.health.ready, metrics=reporter.metrics
+    )
     spawn = multiprocessing.get_context("spawn")
-    others = [spawn.Process(target=_serve_beside, args=(settings,)) for _ in range(count - 1)]
+    others = []
+    for _ in range(count - 1):
+        receiving, sending = spawn.Pipe(duplex=False)
+        reporter.follow(receiving)
+        others.append(spawn.Process(target=_serve_beside, args=(settings, sending)))
     service.health.start()
     for process in others:
         process.start()
     address = f"{settings.ingest.host}:{settings.ingest.port}"
     log.info("ingest listening", address=address, sources=list(settings.sources), processes=count)
+
+    async def run() -> None:
+        publishing = asyncio.create_task(reporter.publish(service.health, service.outcomes))
+        await service.run(listener, [process.sentinel for process in others])
+        publishing.cancel()
+
     try:
-        uvloop.run(service.run(listener, [process.sentinel for process in others]))
+        uvloop.run(run())
     finally:
         for process in others:
             process.terminate()
@@ -63,10 +76,11 @@ def serve(settings: Settings) -> None:
         raise TarryError(f"An ingest process ended with status {failed[0]}. Start ingest again.")
 
 
-def _serve_beside(settings: Settings) -> None:
+def _serve_beside(settings: Settings, reporter: Pipe) -> None:
     configure_logging(settings)
     service = _Service(settings)
     service.health.start()
+    service.health.repeat(partial(service.standing.send, reporter))
     parent = multiprocessing.parent_process()
     assert parent is not None
     uvloop.run(service.run(_listen(settings, shared=True), [parent.sentinel]))
@@ -84,18 +98,15 @@ class _Service:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._outcomes = Outcomes()
-        self._gates = {name: Gate(settings, name, self._outcomes) for name in settings.sources}
+        self.outcomes = Outcomes(settings.sources)
+        self._gates = {name: Gate(settings, name, self.outcomes) for name in settings.sources}
         self._verdicts = Verdicts(load_verdicts(settings), self._gates)
-        self._swept_at = time.monotonic()
+        self.standing = Standing(self.outcomes.tally, time.monotonic())
         self.health = Health(settings)
-
-    def live(self) -> bool:
-        return time.monotonic() - self._swept_at < _STUCK
 
     async def run(self, listener: socket.socket, sentinels: Sequence[int]) -> None:
         """Serve until a signal comes, or until one of the sentinels' processes ends."""
-        hooks = Hooks(self._settings, self._gates, self._verdicts, self.health, self._outcomes)
+        hooks = Hooks(self._settings, self._gates, self._verdicts, self.health, self.outcomes)
         app = App(hooks)
         config = uvicorn.Config(
             app.starlette,
@@ -133,7 +144,7 @@ class _Service:
     def _sweep(self, connections: set[Connection]) -> None:
         """One timer serves every connection's deadline."""
         asyncio.get_running_loop().call_later(_SWEEP, self._sweep, connections)
-        self._swept_at = now = time.monotonic()
+        self.standing.turned_at = now = time.monotonic()
         for connection in tuple(connections):
             connection.check_deadline(now)
 
@@ -142,7 +153,7 @@ class _Service:
         try:
             gate.keys = load_keys(self._settings, gate.source)
         except ConfigError as error:
-            self._outcomes.warn("keeping the old secrets", gate.source, "secret_file", str(error))
+            self.outcomes.warn("keeping the old secrets", gate.source, "secret_file", str(error))
 
 
 def _listen(settings: Settings, *, shared: bool) -> socket.socket:
