@@ -1,6 +1,7 @@
 """What a worker needs to know about a sender, beyond the events themselves."""
 
 from tarry.config import Settings
+from tarry.effects.transport import Transport
 from tarry.event import Event
 
 
@@ -12,7 +13,7 @@ class SourceRules:
     # Whether `is_own_write` can ever be true. Asking it costs a decode of each event.
     reports_own_writes = False
 
-    async def prepare(self) -> None:
+    async def prepare(self, transport: Transport) -> None:
         """Learn what `is_own_write` needs. Retried until it succeeds, before any event is read."""
 
     def is_own_write(self, event: Event) -> bool:
@@ -21,4 +22,8 @@ class SourceRules:
 
 
 def rules_for(settings: Settings, source: str) -> SourceRules:
-    return SourceRules()
+    if settings.sources[source].provider != "leanix":
+        return SourceRules()
+    from tarry.leanix.rules import LeanIXRules
+
+    return LeanIXRules(settings, source)

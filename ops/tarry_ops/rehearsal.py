@@ -109,13 +109,19 @@ class Rehearsal:
             lane.engine.wake = self._stirred
         self._log: dict[int, Record] = {}
         self._end = 0
+        self._rules = rules
+        self._unprepared: set[str] = set()
 
     def append(self, event: Event) -> None:
         self._log[self._end] = event_record(event, "log", 1)
         self._end += 1
+        self._unprepared.add(event.source)
 
     async def settle(self) -> None:
         """Do all that can be done without the clock moving."""
+        for source in self._unprepared & self._rules.keys():
+            await self._rules[source].prepare(self._shared.transport)
+        self._unprepared.clear()
         while True:
             if any([await lane.turn(self._log, self._end) for lane in self._lanes]):
                 continue

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
+from tarry.config import Settings
 from tarry.effects.transport import Transport
 from tarry.event import Event
 
@@ -36,6 +37,9 @@ class Host(Protocol):
 
     @property
     def timeout(self) -> float: ...
+
+    @property
+    def settings(self) -> Settings: ...
 
     @property
     def transport(self) -> Transport: ...

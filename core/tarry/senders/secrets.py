@@ -1,12 +1,15 @@
-"""Reads a source's secrets. Only ingest and `tarry send` need them."""
+"""Reads a source's secrets. Only those who use one need to have it."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from tarry.config import Settings
 from tarry.errors import ConfigError
 from tarry.senders.settings import source_named
+
+_USUAL_NAME = re.compile(r"_*[A-Z][A-Z0-9]{0,19}(_[A-Z0-9]{0,20})*")
 
 
 def load_keys(settings: Settings, source: str) -> list[Any]:
@@ -29,29 +32,41 @@ def load_verify_token(settings: Settings, source: str) -> str | None:
     return _from_environment(settings, f"sources.{source}.verify_token_env", name) if name else None
 
 
+def load_api_token(settings: Settings, source: str) -> str:
+    section, key = source_named(settings, source), f"sources.{source}.api_token"
+    if section.api_token_file:
+        return _from_file(settings, f"{key}_file", section.api_token_file)
+    return _from_environment(settings, f"{key}_env", section.api_token_env or "")
+
+
 def _secrets(settings: Settings, source: str) -> Iterator[tuple[str, str]]:
-    section = settings.sources[source]
+    section, key = settings.sources[source], f"sources.{source}.secret"
     for name in section.secret_env:
-        key = f"sources.{source}.secret_env"
-        yield f"{key}: {name}", _from_environment(settings, key, name)
+        yield f"{key}_env: {name}", _from_environment(settings, f"{key}_env", name)
     for name in section.secret_file:
-        path = settings.directory / name
-        place = f"sources.{source}.secret_file: {path}"
-        try:
-            lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-        except OSError as error:
-            raise ConfigError(f"{place}: {error.strerror}. Put the secret there.") from None
-        except UnicodeDecodeError:
-            raise ConfigError(f"{place} is not UTF-8 text. Save it as UTF-8.") from None
-        if len(secrets := list(filter(None, lines))) != 1:
-            raise ConfigError(f"{place} must hold the secret, on one line, and nothing else.")
-        yield place, secrets[0]
+        yield f"{key}_file: {name}", _from_file(settings, f"{key}_file", name)
+
+
+def _from_file(settings: Settings, key: str, name: str) -> str:
+    path = settings.directory / name
+    place = f"{key}: {path}"
+    try:
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    except OSError as error:
+        raise ConfigError(f"{place}: {error.strerror}. Put the secret there.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{place} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(secrets := list(filter(None, lines))) != 1:
+        raise ConfigError(f"{place} must hold the secret, on one line, and nothing else.")
+    return secrets[0]
 
 
 def _from_environment(settings: Settings, key: str, name: str) -> str:
     if secret := os.environ.get(name, "").strip():
         return secret
+    # What does not look like a variable's name may be the secret, pasted in its place.
+    shown = name if _USUAL_NAME.fullmatch(name) else "that it names"
     raise ConfigError(
-        f"{key}: the environment variable {name} is not set, or is empty. Set it to the sender's "
+        f"{key}: the environment variable {shown} is not set, or is empty. Set it to the sender's "
         f"secret, in the environment or in {settings.directory / '.env'}."
     )

@@ -18,7 +18,7 @@ from tarry.senders.messages import Reply
 from tarry.senders.presets import PRESETS
 from tarry.senders.schemes import PLACEHOLDER, Scheme, Signature
 from tarry.senders.sender import Sender
-from tarry.units import spoken
+from tarry.units import interval_of, spoken
 
 if TYPE_CHECKING:
     from tarry.config import Settings
@@ -38,6 +38,7 @@ _SCHEME_KEYS = (
     "tolerance",
 )
 _SENDER_KEYS = ("id", "type", "entity", "created_at", "window", "retries")
+_API_KEYS = ("api_url", "api_token_env", "api_token_file", "api_rate", "api_user_id")
 
 
 def _folded(value: Any) -> Any:
@@ -75,7 +76,7 @@ def _header_name(name: str) -> str:
 
 def _variable_name(name: str) -> str:
     # The value is not shown: the usual mistake is to paste the secret here.
-    if not re.fullmatch(r"[A-Za-z_]\w*", name) or name.startswith(("whsec_", "pdl_")):
+    if not re.fullmatch(r"[A-Za-z_]\w*", name) or name.startswith(("whsec_", "pdl_", "LXT_")):
         raise ValueError("give the name of an environment variable, not the secret itself.")
     return name
 
@@ -90,6 +91,21 @@ def web_address(url: str) -> str:
 def _without_query(url: str) -> str:
     # The query is signed too, but each request brings its own.
     return urlsplit(web_address(url))._replace(query="", fragment="").geturl()
+
+
+def _api_origin(url: str) -> str:
+    """People copy the address from their browser, with the workspace's name behind it."""
+    parts = urlsplit(web_address(url))
+    if parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ValueError('the API token would travel unencrypted. Use "https://".')
+    if "@" in parts.netloc:
+        raise ValueError("remove the user and password. The token goes in api_token_env.")
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _rate(text: str) -> str:
+    interval_of(text)
+    return text
 
 
 _Folded = BeforeValidator(_folded)
@@ -130,6 +146,12 @@ class SourceSettings(Section):
     timestamp_header: _Header | None = None
     timestamp_prefix: Annotated[str, Field(min_length=1)] | None = None
     tolerance: Seconds | None = None
+
+    api_url: Annotated[str, AfterValidator(_api_origin)] | None = None
+    api_token_env: _Variable | None = None
+    api_token_file: str | None = None
+    api_rate: Annotated[str, AfterValidator(_rate)] | None = None
+    api_user_id: Annotated[str, _Folded, Field(min_length=1)] | None = None
 
     @property
     def sender(self) -> Sender:
@@ -180,11 +202,20 @@ class SourceSettings(Section):
             raise ValueError(f"{self.provider!r} splits its batches already. Remove batch.")
         if self.defer:
             _check_deferral(sender, self.defer)
+        self._check_api()
         labels = (self.id, self.type, self.entity, self.created_at)
         read = {name for label in labels for field in fields_of(label) for name in field.headers}
         if leaked := sender.credential_headers.intersection((*self.keep_headers, *read)):
             raise ValueError(f"{min(leaked)} holds a credential, which is never kept. Remove it.")
         return self
+
+    def _check_api(self) -> None:
+        given = self._given(_API_KEYS).keys()
+        if given and self.provider != "leanix":
+            raise ValueError(f"{min(given)} has no meaning for {self.provider!r}. Remove it.")
+        tokens = given & {"api_token_env", "api_token_file"}
+        if given - {"api_user_id"} and (self.api_url is None or len(tokens) != 1):
+            raise ValueError("the API needs api_url, and either api_token_env or api_token_file.")
 
 
 def _check_template(scheme: Signature) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from tarry.config import Settings
 from tarry.context import BlockingContext, Context, without_exit
 from tarry.effects.host import Shadow, Step
 from tarry.effects.journal import home_thread
@@ -146,6 +147,10 @@ class Attempt:
     @property
     def timeout(self) -> float:
         return self._engine.automation.timeout
+
+    @property
+    def settings(self) -> Settings:
+        return self._engine.shared.settings
 
     @property
     def transport(self) -> Transport:

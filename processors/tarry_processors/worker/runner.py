@@ -89,7 +89,7 @@ class Runner:
         for source, rules in self._rules.items():
             while rules.reports_own_writes and not self.engine.automation.own_writes:
                 try:
-                    await rules.prepare()
+                    await rules.prepare(self._shared.transport)
                     break
                 except Exception as error:
                     self._log.warning(
