@@ -79,6 +79,8 @@ class WorkerSettings(Section):
 class MonitorSettings(Section):
     host: str = "127.0.0.1"
     port: Port | None = None
+    stuck_after: Annotated[Seconds, Field(ge=2)] = 60.0
+    traces_url: Annotated[str, AfterValidator(web_address)] | None = Field(None, repr=False)
 
 
 class LogSettings(Section):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 
 from starlette.applications import Starlette
@@ -17,7 +18,8 @@ from tarry_ingest.outcomes import refused
 
 
 class App:
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, hooks: Hooks, delivery: Callable[..., Delivery]) -> None:
+        self._delivery = delivery
         self._hooks = hooks
         routes = [Route("/healthz", self._healthz), Route("/readyz", self._readyz)]
         self.starlette = Starlette(routes=routes)
@@ -26,7 +28,7 @@ class App:
     def __call__(self, via: Connection, path: str, request: Request, at: float) -> Exchange:
         if gate := self._hooks.gates.get(path):
             request.url = gate.url
-            return Delivery(self._hooks, gate, via, request, at)
+            return self._delivery(self._hooks, gate, via, request, at)
         if path.startswith(PREFIX):
             outcome = refused(404, "unknown_source", f"No source is at {path[:100]!r}.")
             self._hooks.outcomes.record("", outcome, time.monotonic() - at)

@@ -69,11 +69,10 @@ class Gate:
         if self._defer and (wait := retry_after(events, self._defer, now)):
             reply = Reply("The event is too recent.\n", 503, {"retry-after": str(wait)})
             return Outcome("deferred", reply), [], []
-        return (
-            self._accepted,
-            [event_record(e, self._log, self._partitions) for e in events],
-            events,
-        )
+        return self._accepted, self.records(events), events
+
+    def records(self, events: list[Event]) -> list[Record]:
+        return [event_record(event, self._log, self._partitions) for event in events]
 
     def too_large(self) -> Outcome:
         return refused(413, "too_large", f"The body is over the limit of {self.max_body} bytes.")

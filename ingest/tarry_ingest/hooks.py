@@ -12,7 +12,7 @@ from tarry.config import Settings
 from tarry.kafka.producer import LoopProducer
 from tarry.senders.messages import Request
 from tarry_ingest.connection import Connection
-from tarry_ingest.gate import Gate
+from tarry_ingest.gate import Admission, Gate
 from tarry_ingest.health import Health
 from tarry_ingest.outcomes import Outcome, Outcomes, refused, unavailable
 from tarry_ingest.verdicts import Verdicts
@@ -109,7 +109,7 @@ class Delivery:
     def complete(self) -> None:
         hooks, request = self._hooks, self._request
         request.body, self._body = bytes(self._body), b""
-        outcome, records, events = self._gate.admit(request, time.time())
+        outcome, records, events = self._admit()
         request.body = b""
         if not records:
             self._finish(outcome)
@@ -139,6 +139,9 @@ class Delivery:
 
     def abandon(self) -> None:
         self._finish(refused(400, "incomplete", "The request broke off."))
+
+    def _admit(self) -> Admission:
+        return self._gate.admit(self._request, time.time())
 
     def _acknowledged(self, error: KafkaError | None, _message: Message | None) -> None:
         self._unacknowledged -= 1

@@ -25,8 +25,6 @@ _INTERVAL = 2.0
 _IDLE_INTERVAL = 10.0
 # Summaries held while Kafka is away, so that the outage shows on the charts afterwards.
 _HELD = 300
-# The event loop counts as stuck after this long.
-_STUCK = 30.0
 
 
 class Standing(Struct):
@@ -59,7 +57,8 @@ class Reporter:
         threading.Thread(target=receive, name="standings", daemon=True).start()
 
     def live(self) -> bool:
-        return all(time.monotonic() - standing.turned_at < _STUCK for standing in self._standings)
+        last = min(standing.turned_at for standing in self._standings)
+        return time.monotonic() - last < self._settings.monitor.stuck_after
 
     def metrics(self) -> Iterator[Metric]:
         total, sources = self._total(), self._settings.sources

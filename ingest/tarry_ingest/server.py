@@ -6,8 +6,8 @@ import multiprocessing
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from multiprocessing.connection import Connection as Pipe
 from typing import cast
@@ -25,7 +25,7 @@ from tarry_ingest.app import App
 from tarry_ingest.connection import Connection
 from tarry_ingest.gate import Gate
 from tarry_ingest.health import Health
-from tarry_ingest.hooks import Hooks
+from tarry_ingest.hooks import Delivery, Hooks
 from tarry_ingest.outcomes import Outcomes
 from tarry_ingest.reporting import Reporter, Standing
 from tarry_ingest.verdicts import Verdicts, load_verdicts
@@ -102,12 +102,16 @@ class _Service:
         self._gates = {name: Gate(settings, name, self.outcomes) for name in settings.sources}
         self._verdicts = Verdicts(load_verdicts(settings), self._gates)
         self.standing = Standing(self.outcomes.tally, time.monotonic())
+        self._cleanup = ExitStack()
+        self._delivery: Callable[..., Delivery] = Delivery
+        if url := settings.monitor.traces_url:
+            self._trace(url)
         self.health = Health(settings)
 
     async def run(self, listener: socket.socket, sentinels: Sequence[int]) -> None:
         """Serve until a signal comes, or until one of the sentinels' processes ends."""
         hooks = Hooks(self._settings, self._gates, self._verdicts, self.health, self.outcomes)
-        app = App(hooks)
+        app = App(hooks, self._delivery)
         config = uvicorn.Config(
             app.starlette,
             http=cast("type[asyncio.Protocol]", partial(Connection, app)),
@@ -136,10 +140,17 @@ class _Service:
                 self.health.repeat(partial(self._reread_secrets, gate))
         tune_garbage_collector()
         self._sweep(cast("set[Connection]", server.server_state.connections))
-        try:
+        with self._cleanup:
+            self._cleanup.callback(hooks.producer.close)
             await server.serve([listener])
-        finally:
-            hooks.producer.close()
+
+    def _trace(self, url: str) -> None:
+        from tarry.tracing import Tracing
+        from tarry_ingest.tracing import TracedDelivery
+
+        tracing = Tracing(url, "tarry-ingest")
+        self._cleanup.callback(tracing.close)
+        self._delivery = partial(TracedDelivery, tracing)
 
     def _sweep(self, connections: set[Connection]) -> None:
         """One timer serves every connection's deadline."""

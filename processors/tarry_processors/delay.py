@@ -18,6 +18,7 @@ from tarry.logs import log
 from tarry.monitor import start_monitor
 from tarry.records import DeadLetter, Headers, Record
 from tarry.runtime import tune_garbage_collector
+from tarry_processors.delay_meter import DelayMeter
 from tarry_processors.scheduling.partitions import Cursor
 from tarry_processors.timers import Timer
 from tarry_schemas import DecodeError
@@ -28,7 +29,6 @@ _UNACKNOWLEDGED_RECORDS = 10_000
 _UNACKNOWLEDGED_SIZE = 32 << 20
 _COMMIT_EVERY = 0.5
 _TRIM_EVERY = 30.0
-_STUCK_AFTER = 60.0
 _NO_SUCH_PLACE = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError._UNKNOWN_TOPIC,
@@ -81,6 +81,7 @@ class DelayProcessor:
         self._unacknowledged_size = 0
         self._commit_at = self._trim_at = 0.0
         self.progress_at = time.monotonic()
+        self.meter = DelayMeter(self._topics)
         self.joined = False
         self.stopping = False
 
@@ -158,7 +159,8 @@ class DelayProcessor:
         while queue and queue[0].leaves_at <= now and room > 0:
             if self._unacknowledged_size > _UNACKNOWLEDGED_SIZE:
                 return
-            _, offset, timer, key, value, headers = queue.popleft()
+            leaves_at, offset, timer, key, value, headers = queue.popleft()
+            self.meter.lateness[lane.topic].observe(now - leaves_at)
             lane.size -= len(value)
             room -= 1
             self._send(lane, offset, timer.next_hop(self._topics, key, value, headers, now))
@@ -263,8 +265,9 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGINT, stop)
     start_monitor(
         settings,
-        live=lambda: time.monotonic() - processor.progress_at < _STUCK_AFTER,
+        live=lambda: time.monotonic() - processor.progress_at < settings.monitor.stuck_after,
         ready=lambda: processor.joined and not processor.stopping,
+        metrics=processor.meter.metrics,
     )
     tune_garbage_collector()
     processor.run()

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -24,6 +25,8 @@ _BUFFERED_SIZE = 4 << 20
 class _ConsumerThread:
     def __init__(self, consumer: Consumer, topic: str) -> None:
         self.topic = topic
+        # It polls whether or not Kafka answers, so only a stuck thread lets this grow old.
+        self.polled_at = time.monotonic()
         self._consumer = consumer
         self._loop = asyncio.get_running_loop()
         self._commands: SimpleQueue[tuple[Callable[[], object], Future[None]]] = SimpleQueue()
@@ -60,6 +63,7 @@ class _ConsumerThread:
     def _run(self) -> None:
         try:
             while not self._closed:
+                self.polled_at = time.monotonic()
                 self._poll()
                 self._stirred.clear()
                 while not self._commands.empty():

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,7 +52,7 @@ class Engine:
         # Set when the DLQ's outbox has new entries.
         self.letters_due = asyncio.Event()
         self.attempts: dict[Attempt, asyncio.Task[None]] = {}
-        self.outcomes: Counter[str] = Counter()
+        self.meter = shared.new_meter(automation)
         self.leases_valid_until = 0.0
         self.renew_at = 0.0
         self._park = park
@@ -143,6 +142,7 @@ class Engine:
     def start_clock(self, attempt: Attempt) -> None:
         attempt.deadline = time.monotonic() + self.automation.timeout
         self._on_the_clock[attempt] = None
+        self.meter.began(attempt, self.shared.clock())
         if self._deadline_timer is None:
             self._deadline_timer = self._loop.call_later(self.automation.timeout, self._time_out)
 
@@ -152,7 +152,7 @@ class Engine:
         breaker = self.scheduler.dispatch.breaker
         was_halted = breaker.probe_at is not None
         self.scheduler.finish(attempt.start, failure, self.shared.clock())
-        self.outcomes["processed" if failure is None else failure.cause] += 1
+        self.meter.ended(attempt, failure)
         if failure is not None:
             self._log_failure(attempt, failure)
         elif self._debugging:
@@ -161,6 +161,7 @@ class Engine:
             if was_halted:
                 self._log.info("downstream answers again; resuming")
             else:
+                self.meter.outages += 1
                 self._log.warning("downstream is unavailable; pausing and probing")
         if self.shared.observe is not None:
             self.shared.observe(self.automation.name, attempt.events, attempt.number, failure)
@@ -192,6 +193,7 @@ class Engine:
         admission, memory = self.scheduler.admission, self.scheduler.memory
         duplicates, admission.duplicates = admission.duplicates, []
         for copy in duplicates:
+            self.meter.duplicate(copy.source)
             fields = {"source": copy.source, "event_id": event_id_of(copy.key)}
             self._log.info("duplicate dropped", **fields, entity=copy.entity)
         buried, memory.buried = memory.buried, []

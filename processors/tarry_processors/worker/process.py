@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import AsyncExitStack
+from functools import partial
 
 import uvloop
 
@@ -23,13 +24,13 @@ from tarry.monitor import start_monitor
 from tarry.runtime import tune_garbage_collector
 from tarry_processors.registration import register
 from tarry_processors.store.database import open_store
+from tarry_processors.worker.meter import worker_metrics
 from tarry_processors.worker.runner import Runner
 from tarry_processors.worker.shared import Shared
 from tarry_processors.worker.watchdog import Watchdog
 
 # On top of `worker.drain`, for the last writes. Together they fit Kubernetes' default 30 s.
 _STOP_MARGIN = 8.0
-_STUCK_AFTER = 60.0
 # The store's thread needs the GIL many times in one transaction, and waits this long each time.
 _GIL_SWITCH = 0.001
 
@@ -49,15 +50,23 @@ class Worker:
     def live(self) -> bool:
         """Waiting for Kafka or the store counts as progress: a restart would not help."""
         last = min((runner.progress_at for runner in self.runners), default=time.monotonic())
-        return time.monotonic() - max(last, self._shared.outage_at) < _STUCK_AFTER
+        last = min([max(last, self._shared.outage_at), *(r.polled_at for r in self.runners)])
+        return time.monotonic() - last < self._settings.monitor.stuck_after
 
     def ready(self) -> bool:
         return self._started and not self._stop.is_set() and all(r.ready for r in self.runners)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        start_monitor(self._settings, live=self.live, ready=self.ready)
+        start_monitor(
+            self._settings,
+            live=self.live,
+            ready=self.ready,
+            metrics=lambda: worker_metrics([runner.engine for runner in self.runners]),
+        )
         async with AsyncExitStack() as stack:
+            if url := self._settings.monitor.traces_url:
+                self._trace(url, stack)
             stack.push_async_callback(self._transport.close)
             for resource in self._code.resources:
                 await resource.open(stack)
@@ -67,6 +76,15 @@ class Worker:
                 await self._run_automations()
             except* TarryError as errors:
                 raise errors.exceptions[0] from None
+
+    def _trace(self, url: str, stack: AsyncExitStack) -> None:
+        from tarry.tracing import Tracing
+        from tarry_processors.worker.tracing import TracedMeter
+
+        tracing = Tracing(url, "tarry-worker")
+        stack.callback(tracing.close)
+        self._shared.transport = tracing.around(self._transport)
+        self._shared.new_meter = partial(TracedMeter, tracing)
 
     async def _run_automations(self) -> None:
         watchdog = Watchdog(max((a.timeout for a in self._code.automations), default=0.0))

@@ -70,6 +70,12 @@ class Runner:
         owned = self.engine.scheduler.partitions
         return self._assigned is not None and all(n in owned for n in self._assigned)
 
+    @property
+    def polled_at(self) -> float:
+        """When the least recently active of its consumers last polled."""
+        running = [c.polled_at for c in self._consumers if not c.ended.done()]
+        return min(running, default=time.monotonic())
+
     async def stop(self) -> None:
         """Let attempts finish, hand the partitions back and leave the group."""
         self._stopping = True

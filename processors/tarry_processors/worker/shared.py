@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+from tarry.automations import Automation
 from tarry.config import Settings
 from tarry.effects.host import Shadow
 from tarry.effects.transport import Transport
@@ -17,6 +18,7 @@ from tarry.logs import log
 from tarry_processors.scheduling.outcomes import Failure
 from tarry_processors.store.database import Store, StoreUnavailable
 from tarry_processors.worker.gate import Gate
+from tarry_processors.worker.meter import Meter
 
 Result = TypeVar("Result")
 # Told of each attempt's end: the automation, its events, its number and how it failed.
@@ -36,6 +38,7 @@ class Shared:
     clock: Callable[[], float] = time.time
     shadow: Shadow | None = None
     observe: Observer | None = None
+    new_meter: Callable[[Automation], Meter] = Meter
     gate: Gate = field(default_factory=Gate)
     # Not the loop's own pool, which handlers can fill.
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(64, "io"))
