@@ -45,6 +45,7 @@ class KafkaSettings(Section):
     namespace: Name = "tarry"
     partitions: PositiveInt = 4
     replication_factor: PositiveInt | None = None
+    oauth_cb: str | None = None
     # Every other key of the section, under its librdkafka name.
     librdkafka: dict[str, str] = Field(default_factory=dict, repr=False)
 
@@ -139,7 +140,10 @@ def load_settings(path: Path | None = None) -> Settings:
     path = (path or Path(os.environ.get("TARRY_CONFIG", "tarry.toml"))).absolute()
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. Run `tarry init`, or pass --config.")
-    load_dotenv(path.parent / ".env", interpolate=False, encoding="utf-8-sig")
+    try:
+        load_dotenv(path.parent / ".env", interpolate=False, encoding="utf-8-sig")
+    except PermissionError as error:
+        raise ConfigError(f"Cannot read {error.filename}. Let this user read it.") from None
     _refuse_unknown_sections(os.environ)
     dev = path.parent / DEV_DIRECTORY / DEV_SETTINGS
     values = _read_toml(path)

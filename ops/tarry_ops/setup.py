@@ -3,9 +3,18 @@
 from contextlib import closing
 
 from tarry.config import Settings
-from tarry.errors import ConfigError
+from tarry.errors import ConfigError, TarryError
 from tarry.kafka.cluster import Cluster
-from tarry.kafka.provision import create_missing, drift, due_topic, reconfigure, shared_topics
+from tarry.kafka.provision import (
+    Refused,
+    broker_problems,
+    create_missing,
+    drift,
+    due_topic,
+    reconfigure,
+    shared_topics,
+    topic_problems,
+)
 from tarry.modules import load_user_code
 from tarry_processors.registration import register
 from tarry_processors.store import registry
@@ -28,6 +37,8 @@ def set_up(settings: Settings) -> list[str]:
                 f"gone for good, run `tarry retire {name}`."
             )
 
+        if problem := next(broker_problems(cluster, settings), None):
+            raise ConfigError(problem)
         specs = shared_topics(settings)
         changes = [f"created {topic}" for topic in create_missing(cluster, settings, specs)]
         for automation in automations:
@@ -36,6 +47,9 @@ def set_up(settings: Settings) -> list[str]:
             if automation.name not in active:
                 changes.append(f"registered {automation.name}")
     for topic, values in drift(cluster, specs).items():
-        reconfigure(cluster, topic, values)
+        try:
+            reconfigure(cluster, topic, values)
+        except Refused as refusal:
+            raise TarryError("\n".join([str(refusal), *topic_problems(cluster, specs)])) from None
         changes += [f"set {key}={value} for {topic}" for key, value in values.items()]
     return changes

@@ -4,16 +4,17 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tarry.config import Settings
 from tarry.errors import ConfigError
+from tarry.kafka.security import secured
 
 Client = TypeVar("Client")
 
 # Kept request headers, a traceback and framing travel beside the body.
-_RECORD_OVERHEAD = 256 * 1024
+RECORD_OVERHEAD = 256 * 1024
 
 # For services that pass records on: what is in the log stays movable if max_body is lowered.
 FORWARDING = {"message.max.bytes": 300 * 1024 * 1024}
@@ -26,7 +27,14 @@ _CONSUMER_RULES = {
     "group.protocol": "classic",
     "partition.assignment.strategy": "cooperative-sticky",
 }
-_FIXED = {*_PRODUCER_RULES, *_CONSUMER_RULES, "request.required.acks", "group.id"}
+_FIXED = {
+    *_PRODUCER_RULES,
+    *_CONSUMER_RULES,
+    "delivery.report.only.error",
+    "group.id",
+    "request.required.acks",
+    "transactional.id",
+}
 
 _logger = logging.getLogger("librdkafka")
 # One section configures both kinds of client, and each would warn about the other's keys.
@@ -35,7 +43,7 @@ _logger.addFilter(lambda entry: "CONFWARN" not in entry.getMessage())
 
 def record_limit(settings: Settings) -> int:
     """The largest record that Tarry writes."""
-    return settings.max_body + _RECORD_OVERHEAD
+    return settings.max_body + RECORD_OVERHEAD
 
 
 def new_producer(settings: Settings, tuning: Mapping[str, Any] | None = None) -> Producer:
@@ -66,9 +74,13 @@ def new_consumer(
     return _build(Consumer, settings, defaults | dict(tuning or {}), rules)
 
 
-def new_admin(settings: Settings) -> AdminClient:
+def new_admin(
+    settings: Settings, on_error: Callable[[KafkaError], None] | None = None
+) -> AdminClient:
+    """`on_error` hears of failed connections, during `poll`."""
     # Its failures reach the caller, who can say more than the client's log would.
-    return _build(AdminClient, settings, {"log_level": 0}, {})
+    defaults: dict[str, Any] = {"log_level": 0} | ({"error_cb": on_error} if on_error else {})
+    return _build(AdminClient, settings, defaults, {})
 
 
 def _build(
@@ -93,8 +105,11 @@ def _build(
         "reconnect.backoff.max.ms": 1000,
         "message.max.bytes": record_limit(settings),
     }
+    given = secured(settings)
+    if "log.level" in given:  # The one name with an underscore, which the section reads as a dot.
+        given["log_level"] = given.pop("log.level")
     try:
-        return kind({**common, **defaults, **kafka.librdkafka, **rules})
+        return kind({**common, **defaults, **given, **rules})
     except KafkaException as error:
         raise ConfigError(
             f"[kafka]: {error.args[0].str()}. Besides {', '.join(_own_keys(settings))}, this "

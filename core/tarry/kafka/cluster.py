@@ -1,5 +1,6 @@
 """Questions about the cluster. Every call blocks, for a few seconds at most."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from tarry.kafka.clients import new_admin
 from tarry.topics import Topics
 
 TIMEOUT = 10.0
+_NO_ANSWER = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
 
 
 class KafkaUnavailable(TarryError):
@@ -37,7 +39,8 @@ class Committed(NamedTuple):
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
-        self.admin = new_admin(settings)
+        self._failures: deque[KafkaError] = deque(maxlen=8)
+        self.admin = new_admin(settings, self._failures.append)
         self.topics = Topics(settings.kafka.namespace)
         self._settings = settings
 
@@ -49,8 +52,8 @@ class Cluster:
         except KafkaException as error:
             raise KafkaUnavailable(
                 f"Could not {what} on Kafka at {self._settings.kafka.bootstrap}: "
-                f"{error.args[0].str()}. Check that it is running (`tarry dev` starts a local "
-                "one), and check the address, credentials and ACLs."
+                f"{self._cause(error.args[0])}. Check that it is running (`tarry dev` starts a "
+                "local one), and check the address, credentials and ACLs."
             ) from error
 
     def describe(self, topic: str) -> TopicInfo | None:
@@ -108,6 +111,15 @@ class Cluster:
         with self.asking("delete consumed records"):
             for answer in self.admin.delete_records(before, request_timeout=TIMEOUT).values():
                 answer.result()
+
+    def _cause(self, error: KafkaError) -> str:
+        """A refused password or certificate shows only as a timeout. The connection knows more."""
+        if error.code() in _NO_ANSWER:
+            self._failures.clear()
+            self.admin.poll(0)
+            told = [f for f in self._failures.copy() if f.code() != KafkaError._ALL_BROKERS_DOWN]
+            error = told[-1] if told else error
+        return str(error.str())
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}

@@ -1,8 +1,10 @@
 """The topics that a namespace needs, and how they must be configured."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
@@ -16,7 +18,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from tarry.buckets import BUCKETS
 from tarry.config import Settings
 from tarry.errors import TarryError
-from tarry.kafka.clients import record_limit
+from tarry.kafka.clients import RECORD_OVERHEAD, record_limit
 from tarry.kafka.cluster import TIMEOUT, Cluster, KafkaUnavailable
 from tarry.topics import DLQ_PARTITIONS, RETRY_PARTITIONS, Topics
 
@@ -24,7 +26,8 @@ _DAY = 86_400_000
 # Tarry trims these topics behind their consumers. Age alone must never delete a waiting event.
 _KEEP = {"retention.ms": "-1", "retention.bytes": "-1"}
 _TRIMMED = {"cleanup.policy": "delete", **_KEEP}
-_SMALL_SEGMENTS = {"segment.bytes": str(64 << 20), "segment.ms": str(_DAY)}
+_SEGMENT = 64 << 20
+_SMALL_SEGMENTS = {"segment.bytes": str(_SEGMENT), "segment.ms": str(_DAY)}
 # Ingest's summaries, of which the console shows the last hour.
 _SHORT_LIVED = {
     "retention.ms": str(_DAY // 12),
@@ -34,7 +37,18 @@ _SHORT_LIVED = {
 }
 # A record gains headers or a traceback on its way from the log.
 _ROOM_TO_GROW = 64 * 1024
-_AT_LEAST = ("max.message.bytes", "min.insync.replicas")
+_OVERHEAD = RECORD_OVERHEAD + _ROOM_TO_GROW
+_SIZES = ("max.message.bytes", "segment.bytes")
+_AT_LEAST = (*_SIZES, "min.insync.replicas")
+_REFUSALS = (
+    KafkaError.INVALID_CONFIG,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+)
+
+
+class Refused(TarryError):
+    """The cluster's rules do not let Tarry create or change a topic."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,15 @@ class TopicSpec:
         """Acknowledged means on two brokers, or on disk where there is one."""
         durable = {"min.insync.replicas": "2"} if replicas > 1 else {"flush.messages": "1"}
         return {**self.required, **durable, "unclean.leader.election.enable": "false"}
+
+    def config_with(self, replicas: int) -> dict[str, str]:
+        return {**self.suggested, **self.required_with(replicas)}
+
+
+class _Found(NamedTuple):
+    partitions: int
+    replicas: int
+    config: dict[str, str]
 
 
 def shared_topics(settings: Settings) -> list[TopicSpec]:
@@ -84,16 +107,14 @@ def create_missing(cluster: Cluster, settings: Settings, specs: Sequence[TopicSp
         metadata = cluster.admin.list_topics(timeout=TIMEOUT)
     replicas = settings.kafka.replication_factor or min(3, len(metadata.brokers))
     new = [
-        NewTopic(
-            s.name, s.partitions, replicas, config={**s.suggested, **s.required_with(replicas)}
-        )
+        NewTopic(s.name, s.partitions, replicas, config=s.config_with(replicas))
         for s in specs
         if s.name not in metadata.topics
     ]
     if not new:
         return []
     for name, answer in cluster.admin.create_topics(new, request_timeout=3 * TIMEOUT).items():
-        with cluster.asking(f"create the topic {name}"):
+        with _changing(cluster, f"create the topic {name}"):
             try:
                 answer.result()
             except KafkaException as error:
@@ -106,28 +127,37 @@ def create_missing(cluster: Cluster, settings: Settings, specs: Sequence[TopicSp
 
 def drift(cluster: Cluster, specs: Sequence[TopicSpec]) -> dict[str, dict[str, str]]:
     """For each topic that is configured unsafely, the settings that it needs."""
-    with cluster.asking("describe topics"):
-        topics = cluster.admin.list_topics(timeout=TIMEOUT).topics
-        resources = [ConfigResource(ResourceType.TOPIC, s.name) for s in specs if s.name in topics]
-        answers = cluster.admin.describe_configs(resources, request_timeout=TIMEOUT)
-        configs = {resource.name: answer.result() for resource, answer in answers.items()}
-    needed = {}
+    found = _describe(cluster, specs)
     for spec in specs:
-        if spec.name not in configs:
-            raise TarryError(f"The topic {spec.name} does not exist. Run `tarry setup`.")
-        partitions = topics[spec.name].partitions
-        if len(partitions) < spec.partitions:
-            raise TarryError(
-                f"The topic {spec.name} has {len(partitions)} partitions and needs "
-                f"{spec.partitions}. Check kafka.partitions, or create the topic again."
-            )
-        actual = {key: str(entry.value) for key, entry in configs[spec.name].items()}
-        required = spec.required_with(len(partitions[0].replicas))
-        # A managed service may hide a setting that it does not let anyone change.
-        wrong = {k: v for k, v in required.items() if not _meets(k, actual.get(k, v), v)}
-        if wrong:
-            needed[spec.name] = wrong
-    return needed
+        if problem := _unusable(spec, found.get(spec.name)):
+            raise TarryError(problem)
+    return {spec.name: wrong for spec in specs if (wrong := _unmet(spec, found[spec.name]))}
+
+
+def topic_problems(cluster: Cluster, specs: Sequence[TopicSpec]) -> Iterator[str]:
+    """Every way in which the topics fall short, each with its remedy."""
+    found = _describe(cluster, specs)
+    for spec in specs:
+        if problem := _unusable(spec, found.get(spec.name)):
+            yield problem
+            continue
+        for key, needed in _unmet(spec, found[spec.name]).items():
+            actual = found[spec.name].config[key]
+            remedy = _size_remedy(int(actual)) if key in _SIZES else "Change it."
+            yield f"The topic {spec.name} has {key}={actual} and needs {needed}. {remedy}"
+
+
+def broker_problems(cluster: Cluster, settings: Settings) -> Iterator[str]:
+    """A broker hangs up on a request that is too large, whatever its topics allow."""
+    key, needed = "socket.request.max.bytes", record_limit(settings) + _ROOM_TO_GROW
+    with cluster.asking("describe the brokers"):
+        for number in cluster.admin.list_topics(timeout=TIMEOUT).brokers:
+            broker = ConfigResource(ResourceType.BROKER, str(number))
+            answer = cluster.admin.describe_configs([broker], request_timeout=TIMEOUT)[broker]
+            # Tarry's ACLs do not include this question, and a managed service may not answer it.
+            entry = None if answer.exception() else answer.result().get(key)
+            if entry and entry.value and (limit := int(entry.value)) < needed:
+                yield f"Broker {number} has {key}={limit} and needs {needed}. {_size_remedy(limit)}"
 
 
 def reconfigure(cluster: Cluster, topic: str, values: Mapping[str, str]) -> None:
@@ -137,12 +167,68 @@ def reconfigure(cluster: Cluster, topic: str, values: Mapping[str, str]) -> None
     ]
     resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
     spelled = ", ".join(f"{key}={value}" for key, value in values.items())
-    with cluster.asking(f"set {spelled} for {topic}"):
+    with _changing(cluster, f"set {spelled} for {topic}"):
         cluster.admin.incremental_alter_configs([resource])[resource].result()
 
 
+@contextmanager
+def _changing(cluster: Cluster, what: str) -> Iterator[None]:
+    with cluster.asking(what):
+        try:
+            yield
+        except KafkaException as error:
+            if error.args[0].code() not in _REFUSALS:
+                raise
+            reason = error.args[0].str().rstrip(".")
+            remedy = "Give what `tarry setup --plan` prints to whoever manages the cluster."
+            if "max.message.bytes" in reason:
+                remedy = f"Set max_body {_OVERHEAD // 1024}KiB or more below the broker's limit."
+            raise Refused(f"Kafka refused to {what}: {reason}. {remedy}") from None
+
+
 def _forwarded(settings: Settings) -> dict[str, str]:
-    return {"max.message.bytes": str(record_limit(settings) + _ROOM_TO_GROW)}
+    limit = record_limit(settings) + _ROOM_TO_GROW
+    # A broker also refuses a record that is larger than a segment.
+    return dict.fromkeys(_SIZES if limit > _SEGMENT else _SIZES[:1], str(limit))
+
+
+def _size_remedy(limit: int) -> str:
+    fitting = (limit - _OVERHEAD) // 1024
+    return f'Raise it, or set max_body = "{fitting}KiB".' if fitting > 0 else "Raise it."
+
+
+def _describe(cluster: Cluster, specs: Sequence[TopicSpec]) -> dict[str, _Found]:
+    with cluster.asking("describe topics"):
+        topics = cluster.admin.list_topics(timeout=TIMEOUT).topics
+        resources = [ConfigResource(ResourceType.TOPIC, s.name) for s in specs if s.name in topics]
+        if not resources:
+            return {}
+        answers = cluster.admin.describe_configs(resources, request_timeout=TIMEOUT)
+        return {
+            resource.name: _Found(
+                len(topics[resource.name].partitions),
+                len(topics[resource.name].partitions[0].replicas),
+                {key: e.value for key, e in answer.result().items() if e.value is not None},
+            )
+            for resource, answer in answers.items()
+        }
+
+
+def _unusable(spec: TopicSpec, found: _Found | None) -> str | None:
+    if found is None:
+        return f"The topic {spec.name} does not exist. Run `tarry setup`, or have it created."
+    if found.partitions < spec.partitions:
+        return (
+            f"The topic {spec.name} has {found.partitions} partitions and needs "
+            f"{spec.partitions}. Check kafka.partitions, or create the topic again."
+        )
+    return None
+
+
+def _unmet(spec: TopicSpec, found: _Found) -> dict[str, str]:
+    required = spec.required_with(found.replicas)
+    # A managed service may hide a setting that it does not let anyone change.
+    return {k: v for k, v in required.items() if not _meets(k, found.config.get(k, v), v)}
 
 
 def _meets(key: str, actual: str, required: str) -> bool:

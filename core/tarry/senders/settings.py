@@ -51,7 +51,7 @@ def _listed(value: Any) -> Any:
     if not isinstance(value, str):
         raise ValueError("write a string in quotes, or a list of them.")
     # The environment gives a list as JSON.
-    return json.loads(value) if re.fullmatch(r'\[\s*".*"\s*\]', value) else [value]
+    return json.loads(value) if re.fullmatch(r'\[\s*(".*"\s*)?\]', value) else [value]
 
 
 def _preset_name(name: str) -> str:
