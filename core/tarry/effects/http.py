@@ -1,6 +1,5 @@
 """`ctx.http`: requests that a retry does not repeat."""
 
-import hashlib
 import itertools
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
@@ -10,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from tarry.effects.host import Step
-from tarry.effects.journal import Function, Journal, scope
+from tarry.effects.journal import Function, Journal, digest_of, scope
 from tarry.effects.transport import READ_METHODS, HttpError, Request, Response
 from tarry.errors import Reject, Uncertain
 from tarry.units import Duration, seconds
@@ -87,10 +86,15 @@ def _build(method: str, url: str, options: Options) -> Request:
 async def _perform(journal: Journal, request: Request, options: Options) -> Response:
     host = journal.host
     if request.method in READ_METHODS or not options.get("remember", True):
+        if host.shadow is not None and request.method not in READ_METHODS:
+            # It may be a write. The shadow run answers None for one that may be sent.
+            stand_in: Response | None = host.shadow("unremembered", request.label, (request,))
+            if stand_in is not None:
+                return stand_in
         await host.confirm()
         return await _send(journal, request)
 
-    digest = _digest(request.url.encode() + b"\n" + request.body)
+    digest = request_digest(request)
     idempotent = options.get("idempotent", request.method not in _NOT_IDEMPOTENT)
     steps = await host.steps()
     name = options.get("name") or _name_for(request, digest, idempotent, steps, journal.claimed)
@@ -136,7 +140,7 @@ def _name_for(
 ) -> str:
     """Match a call to its record from an earlier attempt: by content, or else by order."""
     outer = scope.get()
-    stem = f"{outer}{request.label} {_digest(urlsplit(request.url).path.encode())[:8]} #"
+    stem = f"{outer}{request.label} {digest_of(urlsplit(request.url).path.encode())[:8]} #"
     earlier = sorted(name for name in steps.keys() - claimed if name.startswith(stem))
     for name in earlier:
         if steps[name].request_digest == digest:
@@ -155,5 +159,5 @@ def _name_for(
     return name.removeprefix(outer)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def request_digest(request: Request) -> str:
+    return digest_of(request.url.encode() + b"\n" + request.body)

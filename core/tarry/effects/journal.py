@@ -1,5 +1,6 @@
 """Steps, once-calls and transactions: when to perform one, and when to recall it."""
 
+import hashlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -49,7 +50,8 @@ class Journal:
         name = self.claim(name)
         if self.host.shadow is not None:
             return self.host.shadow("step", name, args)
-        return await self.until_done(name, lambda: self.call(function, *args))
+        digest = digest_of(arguments_json(args))
+        return await self.until_done(name, lambda: self.call(function, *args), digest)
 
     async def once(
         self, name: str, function: Function, args: tuple[Any, ...], recover: Function | None
@@ -61,7 +63,8 @@ class Journal:
         if recover is not None:
             given = args if accepts(recover, len(args)) else ()
             look_up = lambda: self.call(recover, *given)  # noqa: E731
-        return await self.at_most_once(name, lambda: self.call(function, *args), look_up)
+        digest = digest_of(arguments_json(args))
+        return await self.at_most_once(name, lambda: self.call(function, *args), look_up, digest)
 
     async def transaction(self, name: str, function: Function, db: Any) -> Any:
         name = self.claim(name)
@@ -154,6 +157,19 @@ class Journal:
             await self.host.record(name, Step("done", self.host.now(), text, digest))
         # The first attempt sees just what a later one would: a list, say, never a tuple.
         return msgspec.json.decode(text)
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def arguments_json(args: tuple[Any, ...]) -> bytes:
+    """For a shadow run to compare. An argument that is not plain data counts as null."""
+    plain = [arg if isinstance(arg, str | int | float | dict | list) else None for arg in args]
+    try:
+        return msgspec.json.encode(plain, enc_hook=lambda _: None, order="deterministic")
+    except (TypeError, ValueError, RecursionError):
+        return b"null"
 
 
 @contextmanager
