@@ -1,6 +1,5 @@
 """PostgreSQL for tests: a handle on any server, and a local server that needs no installation."""
 
-import asyncio
 import os
 import pwd
 import shutil
@@ -12,12 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psycopg
-from filelock import FileLock
-from platformdirs import user_cache_path
 from sqlalchemy import make_url
 
 from tarry_ops.local.child import Child
 from tarry_ops.local.ports import LOOPBACK, free_port
+from tests.support.conda import fetched
 from tests.support.waiting import wait_until
 
 MAJOR_VERSION = 17
@@ -68,7 +66,7 @@ class LocalPostgres(Postgres):
         self._password = uuid.uuid4().hex
         super().__init__(f"postgresql://tarry:{self._password}@{LOOPBACK}:{self._port}/postgres")
         self._settings = {**SETTINGS, **(settings or {})}
-        self._binaries = binaries or installed_binaries() or fetched_binaries()
+        self._binaries = binaries or installed_binaries() or fetched("postgresql", MAJOR_VERSION)
         # Not under pytest's temporary directory, which only its owner may enter.
         self.directory = Path(tempfile.mkdtemp(prefix="tarry-postgres-"))
         self.log = self.directory / "postgres.log"
@@ -122,21 +120,3 @@ def installed_binaries():
     on_path = shutil.which("postgres")
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"), reverse=True)
     return next((Path(path).resolve().parent for path in [on_path, *debian] if path), None)
-
-
-def fetched_binaries():
-    """conda-forge's build, fetched once. Root's goes where an unprivileged server can read it."""
-    from rattler import VirtualPackage, install, solve
-
-    async def fetch():
-        specs = [f"postgresql {MAJOR_VERSION}.*"]
-        records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
-        await install(records, prefix)
-
-    cache = user_cache_path("tarry", ensure_exists=True, use_site_for_root=True)
-    prefix = cache / f"postgresql-{MAJOR_VERSION}"
-    with FileLock(prefix.with_suffix(".lock")):
-        if not (prefix / "complete").exists():
-            asyncio.run(fetch())
-            (prefix / "complete").touch()
-    return prefix / "bin"
