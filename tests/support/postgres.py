@@ -15,7 +15,7 @@ from sqlalchemy import make_url
 
 from tarry_ops.local.child import Child
 from tarry_ops.local.ports import LOOPBACK, free_port
-from tests.support.conda import fetched
+from tests.support.programs import from_conda_forge
 from tests.support.waiting import wait_until
 
 MAJOR_VERSION = 17
@@ -66,7 +66,9 @@ class LocalPostgres(Postgres):
         self._password = uuid.uuid4().hex
         super().__init__(f"postgresql://tarry:{self._password}@{LOOPBACK}:{self._port}/postgres")
         self._settings = {**SETTINGS, **(settings or {})}
-        self._binaries = binaries or installed_binaries() or fetched("postgresql", MAJOR_VERSION)
+        self._binaries = (
+            binaries or installed_binaries() or from_conda_forge("postgresql", MAJOR_VERSION)
+        )
         # Not under pytest's temporary directory, which only its owner may enter.
         self.directory = Path(tempfile.mkdtemp(prefix="tarry-postgres-"))
         self.log = self.directory / "postgres.log"

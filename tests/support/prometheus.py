@@ -7,16 +7,14 @@ from urllib.parse import urlencode
 
 from tarry_ops.local.child import Child
 from tarry_ops.local.ports import LOOPBACK, free_port
-from tests.support.conda import fetched
+from tests.support.programs import from_apt
 from tests.support.services import request
 from tests.support.waiting import wait_until
 
-VERSION = "2.34"
-
 
 def program(name):
-    """`prometheus` or `promtool`."""
-    return shutil.which(name) or fetched("prometheus", VERSION) / name
+    """`prometheus` or `promtool`. conda-forge's package lacks the second."""
+    return shutil.which(name) or from_apt("prometheus", "promtool") / name
 
 
 class Prometheus:
