@@ -53,9 +53,13 @@ def worker(
         list[str] | None,
         typer.Option(metavar="NAME", help="Run just this automation. Repeat it for several."),
     ] = None,
+    but: Annotated[
+        list[str] | None,
+        typer.Option("--except", metavar="NAME", help="Leave this one to other workers."),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Run the automations."""
     from tarry_processors.worker import serve
 
-    serve(service_settings(config), only or [])
+    serve(service_settings(config), only or [], but or [])

@@ -118,15 +118,15 @@ class Worker:
         self._stop.set()
 
 
-def serve(settings: Settings, only: Collection[str] | None = None) -> None:
+def serve(settings: Settings, only: Collection[str] = (), but: Collection[str] = ()) -> None:
     code = load_user_code(settings)
-    if only:
-        names = [automation.name for automation in code.automations]
-        if unknown := set(only).difference(names):
-            raise ConfigError(f"There is no automation {min(unknown)!r}. There are: {names}.")
-        code = UserCode([a for a in code.automations if a.name in only], code.resources)
-    if not code.automations:
+    names = [automation.name for automation in code.automations]
+    if unknown := {*only, *but}.difference(names):
+        raise ConfigError(f"There is no automation {min(unknown)!r}. There are: {names}.")
+    if not names:
         log.warning("no automations found; list their modules under `automations` in tarry.toml")
+    chosen = set(only or names).difference(but)
+    code = UserCode([a for a in code.automations if a.name in chosen], code.resources)
     faulthandler.enable()
     sys.setswitchinterval(_GIL_SWITCH)
     worker = Worker(settings, code)
