@@ -22,7 +22,8 @@ class Resource(Generic[Value]):
         if not self._open:
             raise ConfigError(
                 f"The resource {self.name!r} is not open. Call it inside a handler, and define "
-                "or import it in a module that `automations` lists."
+                "or import it in a module that `automations` lists. In a test, first call "
+                f"pipeline.provide({self.name}, value) or pipeline.open({self.name})."
             )
         return self._open[-1]
 

@@ -101,7 +101,6 @@ class Pipeline:
         self.runs: list[Run] = []
         self._settings = load_settings(config)
         self._code = load_user_code(self._settings)
-        self._unopened = list(self._code.resources)
         self._stack = AsyncExitStack()
         self._hung = False
         # A loop of its own serves plain and async tests alike.
@@ -125,9 +124,12 @@ class Pipeline:
             return [letter_for(automations[own], Row(*row), body) for own, body, *row in found]
 
     def provide(self, resource: Resource[Any], value: Any) -> None:
-        """Give handlers this value, and never open the real resource. Call it before `send`."""
-        self._unopened = [other for other in self._unopened if other is not resource]
+        """Give handlers this value in place of the resource."""
         resource.hold(self._stack, value)
+
+    def open(self, resource: Resource[Any]) -> None:
+        """Open the real resource. None is opened unasked, since it may lead to production."""
+        self._wait(resource.open(self._stack))
 
     def send(
         self,
@@ -158,7 +160,7 @@ class Pipeline:
     def advance(self, duration: Duration) -> None:
         """Move the clock. Grace periods, quiet periods and retries fall due on the way."""
         __tracebackhide__ = True
-        self._wait(self._advance(seconds(duration)))
+        self._wait(self._rehearsal.advance_to(self._rehearsal.now + seconds(duration)))
         if self._hung:
             raise AssertionError("A handler outlived twice its timeout. A worker would restart.")
         if self.http.unexpected:
@@ -190,11 +192,6 @@ class Pipeline:
             observe=self._observe,
             hung=lambda: setattr(self, "_hung", True),
         )
-
-    async def _advance(self, span: float) -> None:
-        while self._unopened:
-            await self._unopened.pop(0).open(self._stack)
-        await self._rehearsal.advance_to(self._rehearsal.now + span)
 
     def _observe(
         self, name: str, events: list[Event], attempt: int, failure: Failure | None

@@ -153,6 +153,7 @@ def test_each_failing_automation_gets_its_own_retries_and_dead_letter(running):
     assert (letter.owner, letter.attempts, letter.cause) == ("fulfilment", 3, "error")
     assert Event.decode(letter.record).body == event.body
     assert "automations.py" in letter.traceback
+    assert "tarry_processors" not in letter.traceback
     assert len(letter.traceback) <= 8_100
     assert letters["also_flaky"].attempts == 2
     counts = [len(running.ledger(id=event.id, by=n)) for n in ("flaky", "also_flaky", "steady")]

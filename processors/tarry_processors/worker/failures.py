@@ -1,9 +1,13 @@
 """What an exception means for its event."""
 
+import asyncio
+import concurrent
 import socket
 import traceback
 from collections.abc import Iterator
 
+import tarry
+import tarry_processors
 from tarry.effects.transport import HttpError
 from tarry.errors import Reject, RetryLater, Unavailable, Uncertain
 from tarry_processors.scheduling.outcomes import Cause, Failure
@@ -11,6 +15,8 @@ from tarry_processors.scheduling.outcomes import Cause, Failure
 MAX_ERROR = 1_000
 MAX_TRACEBACK = 8_000
 _OUTAGES = (Unavailable, ConnectionError, TimeoutError, socket.gaierror)
+# Frames that would bury the handler's own in a traceback.
+_PLUMBING = tuple(f"{p.__path__[0]}/" for p in (tarry, tarry_processors, asyncio, concurrent))
 
 
 def failure_from(error: BaseException, now: float) -> Failure:
@@ -42,9 +48,14 @@ def summary(error: BaseException) -> str:
 
 
 def format_traceback(error: BaseException) -> str:
-    # The first frame is the worker's own.
-    frames = error.__traceback__ and error.__traceback__.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames))
+    report = traceback.TracebackException.from_exception(error, lookup_lines=False)
+    pending = [report]
+    while pending:
+        link = pending.pop()
+        own = [frame for frame in link.stack if not frame.filename.startswith(_PLUMBING)]
+        link.stack[:] = own or link.stack
+        pending += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
+    text = "".join(report.format())
     if len(text) > MAX_TRACEBACK:
         half = MAX_TRACEBACK // 2 - 10
         text = f"{text[:half]}\n[...]\n{text[-half:]}"
