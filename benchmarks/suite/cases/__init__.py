@@ -1,0 +1,11 @@
+"""Every case, in the order of a full run."""
+
+from benchmarks.suite.cases import drain, ingest
+from benchmarks.suite.tarry_system import Tarry
+
+CASES = [*ingest.CASES, *drain.CASES]
+
+
+def warm_up(run):
+    """A new broker spends its first requests compiling itself."""
+    drain.pipeline(Tarry, 100_000, run)
