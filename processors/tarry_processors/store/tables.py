@@ -137,6 +137,9 @@ runs = _per_event(
         where="line IS NOT NULL AND stored > 0",
     ),
     _partial("tarry_runs_dead", "automation", "cause", where="status = 'dead'"),
+    # For operators: an entity's events, the newest events, and those past `retention`.
+    Index("tarry_runs_entity", "entity"),
+    Index("tarry_runs_received", "received_at"),
 )
 # With literal values: a database cannot match a parameter to a partial index.
 IS_DEAD: ColumnElement[bool] = runs.c.status == text("'dead'")
@@ -203,6 +206,28 @@ replays = Table(
     Column("types", JSON),
     Column("entities", JSON),
     sqlite_autoincrement=True,
+)
+
+# Who changed what. By name, so that it outlives a rename or a retirement.
+audit = Table(
+    "tarry_audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("at", Double),
+    _required("who", Text),
+    _required("action", Text),
+    _required("automations", Text),
+    _required("detail", Text),
+)
+
+# Erased events. Kafka keeps a copy until it compacts, and nothing may show or replay that.
+forgotten = Table(
+    "tarry_forgotten",
+    metadata,
+    Column("key", Key, primary_key=True),
+    _required("at", Double),
+    # Whether its rows have been blanked, which must wait until they are settled.
+    _required("erased", Boolean),
 )
 
 # Markers of `ctx.transaction(db=...)`, in the user's own database.

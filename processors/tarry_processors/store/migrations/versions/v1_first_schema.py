@@ -18,6 +18,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("line", "automation"),
     )
     op.create_table(
+        "tarry_audit",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("who", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("automations", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "tarry_automations",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -38,6 +48,13 @@ def upgrade() -> None:
         sa.Column("automation", sa.Integer(), nullable=False),
         sa.Column("record", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("key", "automation"),
+    )
+    op.create_table(
+        "tarry_forgotten",
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("erased", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
         "tarry_history",
@@ -161,6 +178,8 @@ def upgrade() -> None:
         postgresql_where=sa.text("line IS NOT NULL AND stored > 0"),
         sqlite_where=sa.text("line IS NOT NULL AND stored > 0"),
     )
+    op.create_index("tarry_runs_entity", "tarry_runs", ["entity"], unique=False)
+    op.create_index("tarry_runs_received", "tarry_runs", ["received_at"], unique=False)
     op.create_table(
         "tarry_steps",
         sa.Column("key", KEY, nullable=False),
