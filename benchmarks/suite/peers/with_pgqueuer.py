@@ -1,6 +1,5 @@
 """PgQueuer: durable tables, asyncpg, large batches, and the event ID as its dedupe key."""
 
-import os
 import sys
 from datetime import UTC, datetime, timedelta
 
