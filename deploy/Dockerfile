@@ -2,10 +2,13 @@
 ARG BASE=python:3.13-slim-trixie
 
 FROM ${BASE} AS build
+# Such as "tracing".
+ARG EXTRAS
 WORKDIR /src
 COPY . .
 RUN python3 -m venv /opt/tarry \
-    && /opt/tarry/bin/pip install --no-cache-dir --only-binary :all: -c constraints.txt .
+    && /opt/tarry/bin/pip install --quiet --no-cache-dir --only-binary :all: -c constraints.txt \
+        ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${BASE}
 # The base image has no bytecode, and a read-only root could never write any.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
-from tarry.config import DEV_DIRECTORY
+from tarry.config import DEV_DIRECTORY, load_settings
 from tarry.errors import TarryError
 
 _SECRET_NAME = "SHOP_SECRET"
@@ -72,7 +72,8 @@ def create_project(directory: Path, *, docker: bool = False) -> list[Path]:
     try:
         directory.mkdir(parents=True, exist_ok=True)
         if docker:
-            added += [_add_lines(directory / ".dockerignore", _DOCKERIGNORE, mode=0o666)]
+            ignored = _DOCKERIGNORE if is_new else _DOCKERIGNORE + _secret_files(directory)
+            added += [_add_lines(directory / ".dockerignore", ignored, mode=0o666)]
         if is_new:
             added += _add_secret(directory)
         for name, text in texts.items():
@@ -96,6 +97,12 @@ def _add_secret(directory: Path) -> list[Path]:
         secret = base64.b64encode(secrets.token_bytes(32)).decode()
         _add_lines(env, [f"{_SECRET_NAME}=whsec_{secret}"], mode=0o600)
     return [env, ignore]
+
+
+def _secret_files(directory: Path) -> list[str]:
+    """An image is copied and published, so these must be mounted instead."""
+    sources = load_settings(directory / "tarry.toml").sources.values()
+    return sorted({name for source in sources for name in source.secret_file})
 
 
 def _compose_file() -> str:
