@@ -15,6 +15,7 @@ from tarry.automations import Automation
 from tarry.config import Settings
 from tarry.errors import ConfigError
 from tarry.resources import Resource
+from tarry.verdicts import Verdict
 
 Declared = TypeVar("Declared")
 
@@ -45,6 +46,11 @@ def load_user_code(settings: Settings) -> UserCode:
                 f"Automation {found.name!r} reads the source {min(unknown)!r}, which "
                 f"{settings.path} does not have. Add [sources.{min(unknown)}], or fix the name."
             )
+    if not settings.verdicts and (unheard := declared_in(modules, Verdict)):
+        raise ConfigError(
+            f"Ingest would never ask the verdict {unheard[0].name!r}. Add its module to "
+            f"`verdicts` in {settings.path}."
+        )
     return UserCode(automations, declared_in(modules, Resource))
 
 
