@@ -77,6 +77,15 @@ class WorkerSettings(Section):
     code_version: str | None = None
 
 
+class ConsoleSettings(Section):
+    host: str = "127.0.0.1"
+    port: Port = 8001
+    token_env: str | None = Field(None, repr=False)
+    token_file: str | None = None
+    # Names by which browsers reach it, besides localhost and IP addresses.
+    allowed_hosts: tuple[str, ...] = ()
+
+
 class MonitorSettings(Section):
     host: str = "127.0.0.1"
     port: Port | None = None
@@ -103,6 +112,7 @@ class Settings(BaseSettings):
     store: StoreSettings = StoreSettings()
     ingest: IngestSettings = IngestSettings()
     worker: WorkerSettings = WorkerSettings()
+    console: ConsoleSettings = ConsoleSettings()
     monitor: MonitorSettings = MonitorSettings()
     log: LogSettings = LogSettings()
 
