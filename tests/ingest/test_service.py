@@ -21,6 +21,15 @@ from tests.support.servers import BROKER_PROPERTIES
 from tests.support.services import request
 from tests.support.waiting import wait_until
 
+RECORDING = """
+    from ledger import record
+    from tarry import automation
+
+    @automation(source="shop")
+    async def handle(event):
+        record(event)
+"""
+
 
 @pytest.fixture(scope="module")
 def project(make_module_project):
@@ -41,10 +50,10 @@ def listens(port):
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def test_with_kafka_down_the_answer_is_503_and_the_redelivery_is_kept(make_project, tmp_path):
+def test_with_kafka_down_the_answer_is_503_and_the_redelivery_is_handled(make_project, tmp_path):
     with LocalKafka(tmp_path, properties=BROKER_PROPERTIES) as broker:
         toml = '[sources.shop]\nwindow = "1s"'
-        project = make_project(toml=toml, store="sqlite", bootstrap=broker.bootstrap)
+        project = make_project(RECORDING, toml, store="sqlite", bootstrap=broker.bootstrap)
         [ingest] = project.up("ingest")
         wait_until(lambda: project.post("before").status == 200)
         broker.kill()
@@ -65,8 +74,21 @@ def test_with_kafka_down_the_answer_is_503_and_the_redelivery_is_kept(make_proje
         ingest.wait_ready()
         assert [event.id for event in kept(project, "during")] == []
         wait_until(lambda: project.post(event).status == 200)
-        assert {event.id for event in kept(project, "before", "during")} == {"before", "during"}
+        project.start("worker")
+        assert sorted(run["id"] for run in project.wait_for_ledger(2)) == ["before", "during"]
         broker.kill()
+
+
+def test_retries_under_changing_ids_are_handled_once_by_an_id_of_chosen_fields(make_project):
+    toml = '[sources.shop]\nid = ["data.order_id", "type"]'
+    project = make_project(RECORDING, toml, store="sqlite")
+    project.up("ingest", "worker")
+    deliveries = {"try-1": "paid", "try-2": "paid", "try-3": "paid", "next": "shipped"}
+    for id, kind in deliveries.items():
+        assert project.post(id, type=kind, entity="7").status == 200
+    # One order's events run in order, so any repeat would have run by now.
+    project.wait_for_ledger(type="shipped")
+    assert [run["id"] for run in project.ledger()] == ["7:paid", "7:shipped"]
 
 
 def test_a_request_in_progress_is_answered_before_a_clean_stop(project):

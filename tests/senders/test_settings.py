@@ -3,14 +3,17 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from tarry.config import load_settings
 from tarry.errors import ConfigError
+from tarry.modules import load_user_code
 from tarry.senders.presets import PRESETS
 from tarry.senders.secrets import load_keys
 from tarry.units import seconds
+from tarry.verdicts import verdict
 
 MANUAL = (Path(__file__).parents[2] / "docs/senders.md").read_text()
 
@@ -39,6 +42,8 @@ def section(provider, *lines):
         (section("github", 'defer = "10m"'), "not known to retry"),
         (section("slack", 'defer = "10m"'), "gives up after 5m"),
         (section("hmac", 'defer = "1m"', 'retries = "1d"'), "Set created_at"),
+        (section("svix", 'defer = "1m"', 'created_at = "header:Svix-Timestamp"'), "never end"),
+        (section("linear", 'defer = "1m"', 'created_at = "webhookTimestamp"'), "never end"),
         (section("twilio"), "Set public_url"),
         (section("hubspot", 'public_url = "example.com"'), "whole address"),
         (section("hmac", 'signed = "{timestamp}"'), "anyone could change the body"),
@@ -62,6 +67,25 @@ def test_a_secret_pasted_in_place_of_its_name_is_not_shown(load):
     with pytest.raises(ConfigError, match="not the secret itself") as refusal:
         load('[sources.it]\nprovider = "stripe"\nsecret_env = "whsec_hush"')
     assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("pasted", ["hush5ec2e7", "AB12" * 10])
+def test_a_pasted_secret_that_could_be_a_name_is_not_shown_either(load, pasted):
+    settings = load(f'[sources.it]\nprovider = "github"\nsecret_env = "{pasted}"')
+    with pytest.raises(ConfigError, match="variable that it names is not set") as refusal:
+        load_keys(settings, "it")
+    assert pasted not in str(refusal.value)
+
+
+def test_a_verdict_that_ingest_would_never_load_is_refused(load, tmp_path, monkeypatch):
+    module = ModuleType("misplaced")
+    module.moderate = verdict("it")(print)
+    monkeypatch.setitem(sys.modules, "misplaced", module)
+    monkeypatch.syspath_prepend(tmp_path)
+    text = f'automations = ["misplaced"]\n{section("slack")}'
+    with pytest.raises(ConfigError, match="Add its module to `verdicts`"):
+        load_user_code(load(text))
+    assert load_user_code(load(f'verdicts = ["misplaced"]\n{text}')).automations == []
 
 
 def test_settings_load_without_secrets_but_keys_do_not(load, monkeypatch):

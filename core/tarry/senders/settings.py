@@ -245,6 +245,13 @@ def _check_deferral(sender: Sender, period: float) -> None:
         )
     if sender.created_at is None:
         raise ValueError("defer needs the event's age. Set created_at, or use grace instead.")
+    [time] = fields_of(sender.created_at)
+    restamped = getattr(sender.scheme, "timestamp_header", None) in time.headers
+    if restamped or any((key,) in time.paths for key in sender.volatile):
+        raise ValueError(
+            "defer would never end: created_at is the time of each delivery, not of the event. "
+            "Name a time that stays the same, or use grace instead."
+        )
 
 
 def source_named(settings: "Settings", name: str) -> SourceSettings:
