@@ -195,5 +195,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: The console cannot read the store or Kafka, so the queue alerts are silent.
+              summary: The console cannot read the store or Kafka, so queue alerts may be missing.
               runbook: docs/monitoring.md#tarryqueuesunseen

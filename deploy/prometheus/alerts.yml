@@ -102,5 +102,5 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The console cannot read the store or Kafka, so the queue alerts are silent."
+          summary: "The console cannot read the store or Kafka, so queue alerts may be missing."
           runbook: docs/monitoring.md#tarryqueuesunseen

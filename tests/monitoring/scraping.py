@@ -1,8 +1,24 @@
 """Reads a service's monitor port."""
 
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
 from prometheus_client.parser import text_string_to_metric_families
 
+from tarry_ops.local.ports import free_port
+from tarry_ops.vitals import start_vitals
 from tests.support.services import request
+from tests.support.waiting import wait_until
+
+
+@contextmanager
+def console_of(project):
+    """The part of the console that gathers figures and serves them, in this process."""
+    settings = project.settings
+    settings.monitor = settings.monitor.model_copy(update={"port": free_port()})
+    with closing(start_vitals(settings)) as vitals:
+        wait_until(lambda: vitals.backlog.latest, 60)
+        yield SimpleNamespace(monitor_port=settings.monitor.port, vitals=vitals)
 
 
 def samples(service):

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tarry_ops.local.kafka import LocalKafka
-from tests.monitoring.scraping import is_live, total
+from tests.monitoring.scraping import console_of, is_live, total
 from tests.support.postgres import LocalPostgres
 from tests.support.waiting import wait_until
 
@@ -59,7 +59,9 @@ def project(servers, make_module_project):
 
 @pytest.fixture(scope="module")
 def services(project):
-    return dict(zip(("ingest", "delay", "worker"), project.up(), strict=True))
+    ingest, delay, worker = project.up()
+    with console_of(project) as console:
+        yield {"ingest": ingest, "delay": delay, "worker": worker, "console": console}
 
 
 @pytest.mark.parametrize(
@@ -93,8 +95,8 @@ def test_a_stuck_second_ingest_process_fails_it(services):
 def outlast(services):
     """By now a check that depended on the server would have failed, and could not pass again."""
     time.sleep(2 * STUCK_AFTER)
-    for service in services.values():
-        wait_until(lambda service=service: is_live(service), 10, service.log_path.stem)
+    for name, service in services.items():
+        wait_until(lambda service=service: is_live(service), 10, name)
 
 
 def test_a_store_outage_does_not(servers, project, services):
@@ -106,8 +108,12 @@ def test_a_store_outage_does_not(servers, project, services):
     outlast(services)
 
     assert not project.ledger(id="during")
+    console = services["console"]
+    wait_until(lambda: total(console, "tarry_overview_up") == 0, 60)
+    assert total(console, "tarry_queue_age_seconds") is None
     postgres.start()
     project.wait_for_ledger(id="during")
+    wait_until(lambda: total(console, "tarry_overview_up") == 1, 60)
 
 
 def test_a_kafka_outage_does_not(servers, project, services):
@@ -119,4 +125,6 @@ def test_a_kafka_outage_does_not(servers, project, services):
 
     assert project.post().status == 503
     wait_until(lambda: total(ingest, "tarry_requests_total", outcome="unavailable") == 1)
-    assert total(ingest, "tarry_ready") == 0
+    console = services["console"]
+    wait_until(lambda: total(console, "tarry_overview_up") == 0, 90)
+    assert total(console, "tarry_dlq_depth", automation="ship") == 0

@@ -31,6 +31,9 @@ class Prometheus:
         result = self.api("query", query=expression)["result"]
         return [(series["metric"], float(series["value"][1])) for series in result]
 
+    def rules(self):
+        return [rule for group in self.api("rules")["groups"] for rule in group["rules"]]
+
     def ready(self):
         with suppress(OSError):
             return request(self.port, "GET", "/-/ready").status == 200
@@ -51,6 +54,7 @@ def scraping(directory, jobs, rules):
     (directory / "prometheus.yml").write_text(json.dumps(config))
     server, log = Prometheus(), directory / "prometheus.log"
     command = [program("prometheus"), f"--web.listen-address={LOOPBACK}:{server.port}"]
+    command += ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     child = Child.logging_to(log, command, cwd=directory)
     try:
         wait_until(lambda: server.ready() or not child.running, 60, "Prometheus")
