@@ -73,7 +73,8 @@ def locked_write(
     fact_sheet_id: str, rev: int, changes: Sequence[Change]
 ) -> tuple[str, dict[str, Any]]:
     """A document and its variables. No value is ever written into the document."""
-    declarations, calls, variables = [], [], {}
+    declarations, calls = [], []
+    variables: dict[str, Any] = {}
     for number, change in enumerate(_joined(changes)):
         sheet, lock = _LOCKS[change.mutation]
         arguments = change.arguments | ({sheet: fact_sheet_id} if sheet else {})

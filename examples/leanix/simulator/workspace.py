@@ -89,7 +89,7 @@ class Workspace:
         for patch in patches:
             if (field := patch["path"].removeprefix("/")) not in _WRITABLE:
                 raise _refusal("MODEL_COMPLIANT", f"There is no field {patch['path']}.")
-            sheet[field] = None if patch["op"] == "remove" else patch["value"]
+            sheet[field] = None if patch["op"] == "remove" else patch.get("value")
             about = _about(sheet) | {"path": patch["path"]}
             self._emit("FactSheetFieldUpdatedEvent", info.context, **about)
         self._emit("FactSheetUpdatedEvent", info.context, factSheet=_snapshot(sheet))
