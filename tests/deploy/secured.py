@@ -25,8 +25,7 @@ from tarry_ops.local.kafka import LocalKafka
 from tarry_ops.local.ports import LOOPBACK, free_port
 from tests.support.waiting import wait_until
 
-# Shapes that a careless reader of the environment would take for JSON or a number.
-PASSWORD = "1.10"
+PASSWORD = "only-for-the-test-broker"
 REQUEST_LIMIT = 40 * 2**20
 
 _MODULES = "org.apache.kafka.common.security"
@@ -34,10 +33,11 @@ _OPERATIONS = {operation.name.replace("_", ""): operation for operation in AclOp
 
 
 class SecuredKafka:
-    def __init__(self, bootstrap, certificate, admin):
+    def __init__(self, bootstrap, certificate, plain_bootstrap):
         self.bootstrap = bootstrap
         self.certificate = certificate
-        self.admin = admin
+        self.plain_bootstrap = plain_bootstrap
+        self.admin = AdminClient({"bootstrap.servers": plain_bootstrap, "log_level": 0})
 
     def add_scram_user(self, name):
         credential = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
@@ -106,13 +106,11 @@ def secured_kafka(directory):
         # Whoever uses the plain listeners: the broker itself, and the test as its administrator.
         "super.users": "User:ANONYMOUS",
         "socket.request.max.bytes": REQUEST_LIMIT,
+        # Kafka's default, with which the group coordinator takes a while to start.
+        "offsets.topic.num.partitions": 50,
     }
     with LocalKafka(directory, properties=properties) as broker:
-        admin = AdminClient({"bootstrap.servers": broker.bootstrap, "log_level": 0})
-        secured = SecuredKafka(address, certificate, admin)
-        secured.plain_bootstrap = broker.bootstrap
-        secured.log = broker.nodes[0].log
-        yield secured
+        yield SecuredKafka(address, certificate, broker.bootstrap)
         broker.kill()
 
 

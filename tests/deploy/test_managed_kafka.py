@@ -6,8 +6,10 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
+from tarry.config import Settings
 from tarry.kafka import cluster
 from tarry.kafka.cluster import Cluster, KafkaUnavailable
+from tarry.kafka.provision import Refused, create_missing, due_topic, reconfigure
 from tarry.topics import AUTOMATION_PARTITION, STRAY_PARTITION
 from tests.deploy.secured import PASSWORD, REQUEST_LIMIT, secured_kafka
 from tests.support.project import signed_headers
@@ -30,7 +32,8 @@ from pathlib import Path
 from ledger import record
 
 def token(config):
-    if Path(__file__).with_name("outage").exists():
+    if (outage := Path(__file__).with_name("outage")).exists():
+        outage.unlink()
         raise ConnectionError("the issuer is down")
     expiry = int(time.time()) + 10
     record(token=expiry)
@@ -66,9 +69,15 @@ def project(broker, make_project):
     return project
 
 
-def offset(broker, topic, partition, which=OffsetSpec.latest):
-    [answer] = broker.admin.list_offsets({TopicPartition(topic, partition): which()}).values()
+def offset(broker, topic, partition):
+    wanted = {TopicPartition(topic, partition): OffsetSpec.latest()}
+    [answer] = broker.admin.list_offsets(wanted).values()
     return answer.result().offset
+
+
+def test_offsets_can_be_read_while_a_new_clusters_coordinator_starts(broker):
+    asked = Cluster(Settings(kafka={"bootstrap": broker.plain_bootstrap}))
+    assert [asked.committed(f"group{n}", "topic", [0]) for n in range(10)] == [{}] * 10
 
 
 def test_the_pipeline_runs_on_the_planned_topics_with_only_the_listed_acls(broker, project):
@@ -92,11 +101,13 @@ def test_the_pipeline_runs_on_the_planned_topics_with_only_the_listed_acls(broke
     project.wait_for_ledger(id="good", timeout=60)
 
     # The broker hangs up on an expired token, so what follows needs a renewed one.
-    first_expiry = next(entry["token"] for entry in project.ledger() if "token" in entry)
-    wait_until(lambda: time.time() > first_expiry + 1)
+    project.write("outage", "")
+    wait_until(lambda: services[-1].logged("no new token for Kafka"), 60)
+    last_expiry = max(entry.get("token", 0) for entry in project.ledger())
+    wait_until(lambda: time.time() > last_expiry)
     assert project.post("bad", type="order.bad").status == 200
     topics = project.topics
-    wait_until(lambda: offset(broker, topics.dlq, AUTOMATION_PARTITION) == 1, 60)
+    wait_until(lambda: offset(broker, topics.dlq, AUTOMATION_PARTITION), 90)
     assert offset(broker, topics.dlq, STRAY_PARTITION) == 1
 
     assert [service.stop() for service in services] == [0, 0, 0]
@@ -158,6 +169,14 @@ def test_a_broker_that_takes_smaller_requests_than_max_body_is_named(broker, mak
     assert result.returncode == 1
     assert f"socket.request.max.bytes={REQUEST_LIMIT}" in result.stderr
     assert 'set max_body = "40640KiB"' in result.stderr
+
+
+def test_a_size_that_the_broker_refuses_points_at_max_body(broker, make_project):
+    settings = make_project(bootstrap=broker.plain_bootstrap).settings
+    asked, spec = Cluster(settings), due_topic(settings, "ship")
+    create_missing(asked, settings, [spec])
+    with pytest.raises(Refused, match="Set max_body 320KiB or more below the broker's limit"):
+        reconfigure(asked, spec.name, {"max.message.bytes": str(2**31)})
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """Questions about the cluster. Every call blocks, for a few seconds at most."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     TopicCollection,
@@ -16,11 +16,19 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from tarry.config import Settings
 from tarry.errors import TarryError
-from tarry.kafka.clients import new_admin
+from tarry.kafka.clients import new_admin, new_consumer
 from tarry.topics import Topics
 
 TIMEOUT = 10.0
 _NO_ANSWER = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
+# A new client waits half of this backoff between its first two connections.
+_BRIEF = {"log_level": 0, "reconnect.backoff.ms": 20}
+# A group's coordinator is on its way, as on a new cluster or after a broker has left.
+_MOVING = (
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+)
 
 
 class KafkaUnavailable(TarryError):
@@ -93,13 +101,17 @@ class Cluster:
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """The group's offsets, for the partitions that have one."""
-        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, p) for p in partitions])
+        wanted = [TopicPartition(topic, partition) for partition in partitions]
+        deadline = time.monotonic() + TIMEOUT
         with self.asking(f"read the offsets of {group}"):
-            answers = self.admin.list_consumer_group_offsets([wanted], request_timeout=TIMEOUT)
-            found = answers[group].result().topic_partitions
-            for entry in found:
-                if entry.error is not None:
-                    raise KafkaException(entry.error)
+            while True:
+                try:
+                    found = self._fetch_committed(group, wanted)
+                    break
+                except KafkaException as error:
+                    if error.args[0].code() not in _MOVING or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
         return {
             entry.partition: Committed(entry.offset, (entry.metadata or "").rstrip("\0"))
             for entry in found
@@ -111,6 +123,16 @@ class Cluster:
         with self.asking("delete consumed records"):
             for answer in self.admin.delete_records(before, request_timeout=TIMEOUT).values():
                 answer.result()
+
+    def _fetch_committed(self, group: str, wanted: list[TopicPartition]) -> list[TopicPartition]:
+        # The admin client's call crashes the process when the coordinator has just moved
+        # (confluentinc/librdkafka#5040). This consumer does not join the group.
+        with closing(new_consumer(self._settings, group, _BRIEF)) as consumer:
+            found = consumer.committed(wanted, timeout=TIMEOUT)
+        for entry in found:
+            if entry.error is not None:
+                raise KafkaException(entry.error)
+        return found
 
     def _cause(self, error: KafkaError) -> str:
         """A refused password or certificate shows only as a timeout. The connection knows more."""
