@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import tempfile
+import uuid
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,11 +122,13 @@ def _kafka_container():
 def _postgres_container():
     from testcontainers.community.postgres import PostgresContainer
 
-    container = PostgresContainer(f"postgres:{MAJOR_VERSION}", driver=None)
-    container.ports["5432"] = (LOOPBACK, free_port())
+    port, password = free_port(), uuid.uuid4().hex
+    container = PostgresContainer(f"postgres:{MAJOR_VERSION}", username="tarry", password=password)
+    container.ports["5432"] = (LOOPBACK, port)
     container.with_command([f"--{key}={value}" for key, value in SETTINGS.items()])
     with container:
-        yield container.get_connection_url()
+        # Its own URL may name the engine's gateway, where this port is not published.
+        yield f"postgresql://tarry:{password}@{LOOPBACK}:{port}/postgres"
 
 
 if __name__ == "__main__":
