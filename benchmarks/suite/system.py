@@ -108,7 +108,8 @@ class System(ExitStack):
         return port
 
     def stop(self, name):
-        self.services.pop(name).stop()
+        if child := self.services.pop(name, None):
+            child.stop()
 
     def wait(self, progress, goal=1, *, what, every=0.01):
         """Poll until `progress()` reaches the goal. Fails if it stalls or a process ends."""

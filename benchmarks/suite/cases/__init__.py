@@ -1,9 +1,9 @@
 """Every case, in the order of a full run."""
 
-from benchmarks.suite.cases import drain, ingest
+from benchmarks.suite.cases import drain, footprint, ingest, promptness, wide
 from benchmarks.suite.tarry_system import Tarry
 
-CASES = [*ingest.CASES, *drain.CASES]
+CASES = [*ingest.CASES, *drain.CASES, *promptness.CASES, *footprint.CASES, *wide.CASES]
 
 
 def warm_up(run):

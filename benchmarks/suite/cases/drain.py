@@ -20,18 +20,17 @@ def time_handlers(system, total, meter):
     return meter.ended - system.tally.first()
 
 
-def drain_measured(system, events, *, each=1, **expected):
-    """Each distinct event is completed `each` times. `expected` is for `verify_finished`."""
+def drain_measured(system, events, **expected):
+    """`expected` is for `verify_finished`."""
     distinct = len({event.id for event in events})
     system.expect(distinct)
     system.fill(events)
-    total = system.finished() + distinct * each
+    total = system.finished() + distinct
     system.work()
     meter = Meter(system)
     seconds = time_handlers(system, total, meter)
     system.verify_finished(total, **expected)
-    count = len(events) * each
-    return {"rate": count / seconds} | meter.per_event(count)
+    return {"rate": len(events) / seconds} | meter.per_event(len(events))
 
 
 def drain(kind, count, run):

@@ -18,7 +18,7 @@ _ACK_SECONDS = 4.0
 def flood_measured(system, port, requests, seconds, *, batch=1, connections=CONNECTIONS):
     """The first few requests warm the service up. Each request carries `batch` events."""
     before = system.kept() if system.kept else 0
-    warm = len(requests) // 20
+    warm = len(requests) // 20 + 1
     warmed = flood(port, requests[:warm], seconds=seconds / 5, connections=connections)
     with Meter(system) as meter:
         sent = flood(port, requests[warm:], seconds=seconds, connections=connections)
