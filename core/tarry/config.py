@@ -86,11 +86,18 @@ class ConsoleSettings(Section):
     allowed_hosts: tuple[str, ...] = ()
 
 
+def _collector_address(url: str) -> str:
+    # The exporter logs its address when it fails.
+    if "?" in url or "@" in url:
+        raise ValueError("leave out the query and any password. Use OTEL_EXPORTER_OTLP_HEADERS.")
+    return web_address(url)
+
+
 class MonitorSettings(Section):
     host: str = "127.0.0.1"
     port: Port | None = None
     stuck_after: Annotated[Seconds, Field(ge=2)] = 60.0
-    traces_url: Annotated[str, AfterValidator(web_address)] | None = Field(None, repr=False)
+    traces_url: Annotated[str, AfterValidator(_collector_address)] | None = None
 
 
 class LogSettings(Section):

@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from tarry.config import Settings
 from tarry.errors import TarryError
 from tarry.logs import log
-from tarry.metrics import gauge
+from tarry.metrics import Labels, gauge
 from tarry_ops.operations import AutomationState, Deployment, Overview, overview
 from tarry_ops.traffic import POINTS, STEP
 
@@ -80,7 +80,9 @@ class BacklogWatch:
         if found is None:
             return
         labels = ["automation", "owner"]
-        states = {(state.name, state.owner or ""): state for state in found.automations}
+        states: dict[Labels, AutomationState] = {
+            (state.name, state.owner or ""): state for state in found.automations
+        }
         for name, (meaning, read) in _GAUGES.items():
             values = {key: value for key, a in states.items() if (value := read(a)) is not None}
             yield gauge(name, meaning, labels, values)

@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tarry.config import load_settings
+from tarry.errors import ConfigError
 from tests.support.project import shop_event, signed_headers
 from tests.support.waiting import wait_until
 
@@ -173,6 +175,14 @@ def test_the_last_spans_are_exported_at_a_stop(project, outside):
     assert worker.stop() == 0
 
     assert trace_of(outside, "closed", 3)[-1].name == "run close"
+
+
+@pytest.mark.parametrize("url", ["http://c/v1/traces?key=hunter2", "http://me:hunter2@c/v1/traces"])
+def test_an_address_with_a_secret_is_refused(workspace, url):
+    config = workspace.write("tarry.toml", f'monitor.traces_url = "{url}"')
+    with pytest.raises(ConfigError, match="OTEL_EXPORTER_OTLP_HEADERS") as refusal:
+        load_settings(config)
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_services_need_the_extra_only_when_tracing_is_on(project):
