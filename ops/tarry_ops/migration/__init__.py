@@ -1,0 +1,1 @@
+"""Moving off a synchronous handler: its recording, its history, and shadow runs."""
