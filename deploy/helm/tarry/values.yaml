@@ -63,7 +63,8 @@ worker:
     prometheusUrl: ""
     # Replicas beyond kafka.partitions would be idle.
     maxReplicas: 4
-    unreadPerReplica: 1000
+    # Events that are unread, or due and not started.
+    lagPerReplica: 1000
 
 # Automations that get a Deployment of their own, each with any overrides of `worker`:
 #   create_label: {replicas: 4}

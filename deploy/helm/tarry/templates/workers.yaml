@@ -22,7 +22,7 @@
 {{- if not $.Values.serviceMonitor.enabled }}
 {{- fail "Autoscaling reads the console's metrics. Set serviceMonitor.enabled too." }}
 {{- end }}
-{{- $ours := printf "namespace=%q, service=%q, %s" $.Release.Namespace
+{{- $ours := printf "{namespace=%q, service=%q, %s}" $.Release.Namespace
   (include "tarry.name" (list $ "console-metrics")) .automations }}
 ---
 apiVersion: keda.sh/v1alpha1
@@ -39,12 +39,12 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ required "Set worker.autoscaling.prometheusUrl." $scaling.prometheusUrl | quote }}
-        threshold: {{ int $scaling.unreadPerReplica | quote }}
+        threshold: {{ int $scaling.lagPerReplica | quote }}
         # More workers would not help an automation that is paused, or whose downstream is away.
         query: >-
-          sum(max by (automation) (tarry_unread{ {{- $ours -}} })
-          unless on (automation) tarry_paused{ {{- $ours -}} } == 1
-          unless on (automation) tarry_downstream_unavailable{namespace={{ quote $.Release.Namespace }}} == 1)
+          sum(max by (automation) (tarry_unread{{ $ours }} + tarry_queued{{ $ours }})
+          unless on (automation) tarry_paused{{ $ours }} == 1
+          unless on (automation) tarry_downstream_unavailable{{ $ours }} == 1)
           or vector(0)
 {{- end }}
 {{- end }}
