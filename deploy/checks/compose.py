@@ -188,6 +188,19 @@ def test_a_project_from_tarry_init(clone, tmp_path):
         stack.compose("up --wait")
         stack.sh(documented("docker compose exec ingest tarry send"))
         wait_until(lambda: "five seconds have passed" in stack.compose("logs worker").stdout, 60)
+
+        automations = tmp_path / "automations.py"
+        working = automations.read_text()
+        automations.write_text(working.replace("def greet", "def renamed"))
+        refused = stack.sh(documented("docker compose build"), check=False)
+        assert "add renamed_from='greet'" in refused.stdout + refused.stderr
+        assert request(stack.ports["ingest"], "GET", "/readyz").status == 200
+        automations.write_text(working.replace("hello from", "good day from"))
+        stack.sh(documented("docker compose build"))
+        stack.compose("up --wait")
+        stack.sh(documented("docker compose exec ingest tarry send"))
+        wait_until(lambda: "good day from" in stack.compose("logs worker").stdout, 60)
+
         assert stack.compose("exec -T worker ls -A").stdout.split() == [
             ".dockerignore",
             ".gitignore",

@@ -1,7 +1,9 @@
 """What can be judged without a broker."""
 
 import os
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,8 @@ from tarry.errors import ConfigError, TarryError
 from tarry.kafka.clients import new_admin
 from tarry.kafka.security import secured
 from tarry_ops.kafka_plan import plan, plan_lines
+
+MANUAL = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
 
 
 @pytest.fixture
@@ -110,3 +114,29 @@ def test_a_segment_holds_the_largest_record(load):
     for topic in plan(load(top='max_body = "90MiB"'))["topics"]:
         config = {"segment.bytes": 2**30, "max.message.bytes": 2**20} | topic.config
         assert int(config["segment.bytes"]) >= int(config["max.message.bytes"])
+
+
+def example(language):
+    return re.search(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
+
+
+def test_the_manuals_settings_mean_scram_over_tls(load):
+    given = secured(load("\n".join(example("toml").splitlines()[2:])))
+    assert (given["security.protocol"], given["sasl.mechanism"]) == ("SASL_SSL", "SCRAM-SHA-512")
+
+
+def test_the_manuals_token_function_works(load, tmp_path):
+    (tmp_path / "manual_tokens.py").write_text(example("python"))
+    (tmp_path / "token").write_text("abc\n")
+    settings = load('oauth_cb = "manual_tokens:kafka_token"')
+    os.environ["TOKEN_FILE"] = str(tmp_path / "token")
+    assert secured(settings)["oauth_cb"](None)[0] == "abc"
+
+
+def test_the_manual_has_the_plans_acls_and_partitions(load):
+    settings = load()
+    planned = plan(settings)
+    for acl in planned["acls"]:
+        assert re.search(f"`{acl.name}`[^|]* \\| {', '.join(acl.operations)} \\|", MANUAL), acl
+    fixed = sum(topic.partitions for topic in planned["topics"]) - settings.kafka.partitions
+    assert f"| {fixed}, plus `kafka.partitions`" in MANUAL
