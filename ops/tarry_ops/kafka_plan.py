@@ -46,7 +46,7 @@ def plan(settings: Settings) -> dict[str, list[Any]]:
 def plan_lines(planned: dict[str, list[Any]]) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
     for topic in planned["topics"]:
-        shape = f"{topic.partitions} partitions, replication factor {topic.replication_factor}"
+        shape = f"partitions: {topic.partitions}, replication factor: {topic.replication_factor}"
         lines = [shape, *(f"{key}={value}" for key, value in sorted(topic.config.items()))]
         alike.setdefault("".join(f"  {line}\n" for line in lines), []).append(topic.name)
     for described, names in alike.items():

@@ -105,7 +105,7 @@ def test_the_plan_prints_each_topic_and_acl(load):
     planned = plan(load('namespace = "shop"'))
     lines = "\n".join(plan_lines(planned)).splitlines()
     assert {topic.name for topic in planned["topics"]} < set(lines)
-    assert lines[:2] == ["shop.events", "  4 partitions, replication factor 3"]
+    assert lines[:2] == ["shop.events", "  partitions: 4, replication factor: 3"]
     assert "  min.insync.replicas=2" in lines
     assert "  group shop. (prefixed): Read, Delete" in lines
 
