@@ -3,6 +3,7 @@
 import signal
 import time
 from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,12 +13,13 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from tarry.buckets import BUCKETS, TRANSIT
 from tarry.config import Settings
 from tarry.errors import TarryError
-from tarry.kafka.clients import FORWARDING, new_consumer, new_producer
+from tarry.kafka.clients import FORWARDING, new_consumer, new_producer, record_limit
 from tarry.kafka.cluster import Cluster, KafkaUnavailable
 from tarry.logs import log
 from tarry.monitor import start_monitor
 from tarry.records import DeadLetter, Headers, Record
 from tarry.runtime import tune_garbage_collector
+from tarry_processors.continuity import replaced, retry_topic_ids
 from tarry_processors.delay_meter import DelayMeter
 from tarry_processors.scheduling.partitions import Cursor
 from tarry_processors.timers import Timer
@@ -28,8 +30,15 @@ _LANE_SIZE = 4 << 20
 _UNACKNOWLEDGED_RECORDS = 10_000
 _UNACKNOWLEDGED_SIZE = 32 << 20
 _COMMIT_EVERY = 0.5
-_TRIM_EVERY = 30.0
-_NO_SUCH_PLACE = (
+_UPKEEP_EVERY = 15.0
+_CONSUMER = {
+    "fetch.wait.max.ms": 100,
+    # Workers write to a partition that is added, and its timers wait until it is noticed.
+    "topic.metadata.refresh.interval.ms": 15_000,
+}
+_UNDELIVERABLE = (
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.TOPIC_EXCEPTION,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError._UNKNOWN_TOPIC,
     KafkaError._UNKNOWN_PARTITION,
@@ -55,7 +64,7 @@ class Lane:
         self.queue: deque[Held] = deque()
         self.size = 0
         self.cursor = Cursor(-1)
-        self.committed = self.trimmed = -1
+        self.committed = -1
         self.paused = False
 
     def at(self, offset: int) -> TopicPartition:
@@ -73,13 +82,17 @@ class DelayProcessor:
         self._holds = {self._topics.retry(bucket): bucket.hold for bucket in BUCKETS}
         # The topics are trimmed behind this group, so their start is always a safe place.
         self._consumer = new_consumer(
-            settings, self._topics.delay_group, {"fetch.wait.max.ms": 100}, from_start=True
+            settings, self._topics.delay_group, _CONSUMER, from_start=True
         )
+        self._largest_letter = record_limit(settings)
+        self._topic_ids: dict[str, str] = {}
+        self._janitor = ThreadPoolExecutor(1, "upkeep")
+        self._upkeep: Future[None] | None = None
         self._producer = new_producer(settings, FORWARDING | {"linger.ms": 5})
         self._lanes: dict[tuple[str | None, int | None], Lane] = {}
         self._unsent: deque[tuple[Lane, int, Record]] = deque()
         self._unacknowledged_size = 0
-        self._commit_at = self._trim_at = 0.0
+        self._commit_at = self._upkeep_at = 0.0
         self.progress_at = time.monotonic()
         self.meter = DelayMeter(self._topics)
         self.joined = False
@@ -106,9 +119,9 @@ class DelayProcessor:
         while not self.stopping:
             self.progress_at = time.monotonic()
             try:
-                for topic in self._holds:
-                    if self._cluster.describe(topic) is None:
-                        raise TarryError(f"The topic {topic} does not exist. Run `tarry setup`.")
+                self._topic_ids = retry_topic_ids(self._cluster)
+                if missing := self._holds.keys() - self._topic_ids.keys():
+                    raise TarryError(f"The topic {min(missing)} does not exist. Run `tarry setup`.")
                 return
             except KafkaUnavailable as error:
                 log.warning("waiting for Kafka", error=str(error))
@@ -186,12 +199,12 @@ class DelayProcessor:
     ) -> None:
         self._unacknowledged_size -= len(record.value or b"")
         if error is None:
-            del lane.cursor.held[offset]
+            lane.cursor.held.pop(offset, None)
             return
-        if error.code() in _NO_SUCH_PLACE and record.topic.startswith(self._topics.due("")):
+        if error.code() in _UNDELIVERABLE and record.topic.startswith(self._topics.due("")):
             problem = (
-                f"{record.topic} has no partition {record.partition}. Run `tarry setup`, then "
-                "replay the automation to wake its waiting events."
+                f"A timer could not reach partition {record.partition} of {record.topic}: "
+                f"{error.str()}. If its automation is in use, run `tarry setup --accept-loss`."
             )
             record = self._letter(lane, offset, "undeliverable", problem, record.value or b"")
         elif not self._unsent:
@@ -206,6 +219,7 @@ class DelayProcessor:
     def _letter(self, lane: Lane, offset: int, cause: str, error: str, value: bytes) -> Record:
         place = f"{lane.topic}-{lane.partition}-{offset}"
         log.error("record sent to the DLQ", record=place, cause=cause, error=error)
+        value = value[: self._largest_letter]
         letter = DeadLetter(
             source="unknown", id=place, cause=cause, error=error, died_at=time.time(), record=value
         )
@@ -216,23 +230,35 @@ class DelayProcessor:
         if now < self._commit_at:
             return
         self._commit_at = now + _COMMIT_EVERY
-        self._commit(list(self._lanes.values()), wait=False)
-        behind = [lane for lane in self._lanes.values() if lane.committed > lane.trimmed]
-        if behind and now >= self._trim_at:
-            self._trim_at = now + _TRIM_EVERY
-            # Not awaited: if it fails, the trim after the lane's next record covers it.
-            self._cluster.admin.delete_records([lane.at(lane.committed) for lane in behind])
-            for lane in behind:
-                lane.trimmed = lane.committed
+        if self._upkeep is not None and self._upkeep.done():
+            self._upkeep.result()
+            self._upkeep = None
+        lanes = list(self._lanes.values())
+        if self._upkeep is None and now >= self._upkeep_at:
+            self._upkeep_at = now + _UPKEEP_EVERY
+            self._commit(lanes, wait=False)  # all of them, since an earlier one may have failed
+            passed = [lane.at(lane.committed) for lane in lanes if lane.committed >= 0]
+            self._upkeep = self._janitor.submit(self._check_and_trim, passed)
+        else:
+            self._commit([lane for lane in lanes if lane.cursor.safe > lane.committed], wait=False)
+
+    def _check_and_trim(self, passed: list[TopicPartition]) -> None:
+        with suppress(KafkaUnavailable):
+            # In a topic that was made again, the old offsets would skip and trim new timers.
+            if gone := replaced(self._cluster, self._topic_ids):
+                raise TarryError(
+                    f"The topic {gone[0]} was deleted, with the events that waited in it. Stop "
+                    "the workers, run `tarry setup --accept-loss`, and start this again."
+                )
+            if passed:
+                self._cluster.trim(passed)
 
     def _commit(self, lanes: list[Lane], *, wait: bool) -> None:
-        moved = [lane for lane in lanes if lane.cursor.safe > lane.committed]
-        for lane in moved:
+        for lane in lanes:
             lane.committed = lane.cursor.safe
-        if moved:
+        if offsets := [lane.at(lane.committed) for lane in lanes if lane.committed >= 0]:
             # A lost commit only repeats timers, which is harmless.
             with suppress(KafkaException):
-                offsets = [lane.at(lane.committed) for lane in moved]
                 self._consumer.commit(offsets=offsets, asynchronous=not wait)  # type: ignore[call-overload]
 
     def _assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:

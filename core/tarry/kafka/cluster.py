@@ -65,15 +65,22 @@ class Cluster:
             ) from error
 
     def describe(self, topic: str) -> TopicInfo | None:
-        with self.asking(f"describe {topic}"):
-            answers = self.admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT)
-            try:
-                description = answers[topic].result()
-            except KafkaException as error:
-                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    return None
-                raise
-        return TopicInfo(str(description.topic_id), len(description.partitions))
+        return self.describe_all([topic]).get(topic)
+
+    def describe_all(self, topics: list[str]) -> dict[str, TopicInfo]:
+        """Those that exist."""
+        found = {}
+        answers = self.admin.describe_topics(TopicCollection(topics), request_timeout=TIMEOUT)
+        for topic, answer in answers.items():
+            with self.asking(f"describe {topic}"):
+                try:
+                    description = answer.result()
+                except KafkaException as error:
+                    if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                        continue
+                    raise
+            found[topic] = TopicInfo(str(description.topic_id), len(description.partitions))
+        return found
 
     def require(self, topic: str) -> TopicInfo:
         """A topic that is partitioned by entity, checked against the pinned partition count."""

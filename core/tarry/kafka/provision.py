@@ -97,7 +97,7 @@ def shared_topics(settings: Settings) -> list[TopicSpec]:
 
 def due_topic(settings: Settings, automation: str) -> TopicSpec:
     name = Topics(settings.kafka.namespace).due(automation)
-    required = _TRIMMED | _forwarded(settings)
+    required = _TRIMMED | _forwarded(settings) | {"message.timestamp.type": "CreateTime"}
     return TopicSpec(name, settings.kafka.partitions, required, _SMALL_SEGMENTS)
 
 

@@ -52,6 +52,9 @@ identity = Table(
     Column("id", Text, primary_key=True),
     _required("namespace", Text),
     _required("partitions", Integer),
+    # Explained by `continuity.Pins`.
+    Column("retry_topic_ids", JSON),
+    Column("copied_to", JSON),
 )
 
 automations = Table(

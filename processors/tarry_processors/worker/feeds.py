@@ -48,7 +48,7 @@ class Feeds:
         """As many records as the scheduler has room for. A replay gets what is left over."""
         scheduler, batch = self._engine.scheduler, Batch()
         room = scheduler.room()
-        taken = self._read(batch, self.due.take(min(room, room // 2 + 1)))
+        taken = self._read(batch, self._timers(min(room, room // 2 + 1)))
         self._read(batch, self.log.take(room and max(room - taken, 1)))
         if self._replay is not None and room:
             self._read(batch, self._replay.take(scheduler.replay_room()))
@@ -67,6 +67,13 @@ class Feeds:
                 self._replay = self._replay or self._reader(self._topics.events, _REPLAY_CHUNK)
                 self._replaying[number] = partition.start_replay(wanted)
                 self._replay.follow(partition, self._replaying[number])
+
+    def _timers(self, count: int) -> Iterator[Chunk]:
+        shared = self._engine.shared
+        for chunk in self.due.take(count):
+            latest = max(message.timestamp()[1] for message in chunk.messages)
+            shared.skew.observe(latest / 1000, shared.clock())
+            yield chunk
 
     def _reader(self, topic: str, chunk: int) -> Reader:
         engine = self._engine

@@ -19,7 +19,8 @@ _RETRY_WAIT = 0.5
 
 def timer_record(engine: Engine, park: Park) -> Record:
     row, topics = park.item.row, engine.topics
-    timer = Timer(park.until, topics.due(engine.registered.first_name), row.partition)
+    ahead = engine.shared.skew.seconds
+    timer = Timer(park.until + ahead, topics.due(engine.registered.first_name), row.partition)
     headers = envelope_headers(row.type, row.entity, micros(row.received_at))
     return timer.first_hop(topics, row.key.encode(), park.value, headers, engine.shared.clock())
 

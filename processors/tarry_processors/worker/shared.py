@@ -17,6 +17,7 @@ from tarry.kafka.cluster import KafkaUnavailable
 from tarry.logs import log
 from tarry_processors.scheduling.outcomes import Failure
 from tarry_processors.store.database import Store, StoreUnavailable
+from tarry_processors.timers import Skew
 from tarry_processors.worker.gate import Gate
 from tarry_processors.worker.meter import Meter
 
@@ -39,6 +40,7 @@ class Shared:
     shadow: Shadow | None = None
     observe: Observer | None = None
     new_meter: Callable[[Automation], Meter] = Meter
+    skew: Skew = field(default_factory=Skew)
     gate: Gate = field(default_factory=Gate)
     # Not the loop's own pool, which handlers can fill.
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(64, "io"))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from tarry.errors import TarryError
 from tarry.kafka.cluster import Cluster
 from tarry.logs import log
+from tarry_processors.continuity import Pins, misplaced, read_pins, replaced
 from tarry_processors.markers import Witness
 from tarry_processors.scheduling.partitions import Partition
 from tarry_processors.scheduling.suspicion import WATCH_PERIOD
@@ -30,6 +31,7 @@ class Takeover:
         self._witness = Witness(cluster, registered.name, registered.first_name)
         self._log = log.bind(automation=registered.name)
         self._topic_ids: dict[str, str] = {}
+        self._pins: Pins | None = None
         self.leases = Leases(engine.shared.store, registered.id)
         self.store_id = ""
 
@@ -52,13 +54,19 @@ class Takeover:
 
     def check_topics(self) -> None:
         """Offsets in a topic that was deleted and made again would skip or repeat records."""
-        for topic, known in self._topic_ids.items():
-            info = self._cluster.describe(topic)
-            if info is None or info.id != known:
-                raise TarryError(
-                    f"Automation {self._name!r} has stopped: the topic {topic} was deleted, so "
-                    f"its offsets mean nothing now. {_REMEDY}"
-                )
+        if self._pins is None:
+            return
+        if gone := replaced(self._cluster, self._topic_ids | self._pins.retry_topic_ids):
+            raise TarryError(
+                f"Automation {self._name!r} has stopped: the topic {gone[0]} was deleted, with "
+                f"any events that waited in it. {_REMEDY}"
+            )
+        if unread := misplaced(self._cluster, self._pins):
+            raise TarryError(
+                f"Automation {self._name!r} has stopped: {self._log_topic} has events in partition "
+                f"{min(unread)}, which was added after setup and which no worker reads. Set "
+                f"kafka.partitions back to {self._pins.partitions} for ingest. {_REMEDY}"
+            )
 
     async def _open(self, taken: Taken, dead_holder: str | None) -> Partition:
         lease, persist = taken.lease, self._shared.persist
@@ -78,6 +86,7 @@ class Takeover:
 
     def _verify(self, taken: Taken) -> None:
         lease, number = taken.lease, taken.lease.partition
+        self._pins = read_pins(self._shared.store)
         self.check_topics()
         reset = self._witness.check(taken.store_id, number, lease.revision)
         if reset is not None:

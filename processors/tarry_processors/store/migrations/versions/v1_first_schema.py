@@ -196,5 +196,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("namespace", sa.Text(), nullable=False),
         sa.Column("partitions", sa.Integer(), nullable=False),
+        sa.Column("retry_topic_ids", sa.JSON(), nullable=True),
+        sa.Column("copied_to", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
