@@ -34,6 +34,21 @@ class Seen(NamedTuple):
     log: Committed | None
     due: Committed | None
 
+    @property
+    def is_reset(self) -> bool:
+        return self.log is not None and not _MARKER.fullmatch(self.log.metadata)
+
+
+def mismatch(seen: Seen, store_id: str, revision: int) -> str | None:
+    """How Kafka has seen work that the store has not, if it has."""
+    for committed in seen:
+        found = committed and _MARKER.fullmatch(committed.metadata)
+        if found and found[1] != store_id:
+            return "its offsets were made with another store."
+        if found and int(found[2]) > revision:
+            return "the store was rolled back to an earlier state."
+    return None
+
 
 class Witness:
     def __init__(self, cluster: Cluster, name: str, first_name: str) -> None:
@@ -52,9 +67,7 @@ class Witness:
         """Refuse a store that is behind Kafka. Returns an operator's reset, if there is one."""
         seen = self.seen([partition])[partition]
         self._compare(seen, store_id, revision)
-        if seen.log is not None and not _MARKER.fullmatch(seen.log.metadata):
-            return seen.log.offset
-        return None
+        return seen.log.offset if seen.log is not None and seen.is_reset else None
 
     def require_unused(self, store_id: str, partitions: Iterable[int]) -> None:
         """For an automation that the store does not know: Kafka must not know it either."""
@@ -62,9 +75,5 @@ class Witness:
             self._compare(seen, store_id, 0)
 
     def _compare(self, seen: Seen, store_id: str, revision: int) -> None:
-        for committed in seen:
-            found = committed and _MARKER.fullmatch(committed.metadata)
-            if found and found[1] != store_id:
-                raise StoreMismatch(self._name, "its offsets were made with another store.")
-            if found and int(found[2]) > revision:
-                raise StoreMismatch(self._name, "the store was rolled back to an earlier state.")
+        if finding := mismatch(seen, store_id, revision):
+            raise StoreMismatch(self._name, finding)

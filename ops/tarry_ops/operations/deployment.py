@@ -82,8 +82,11 @@ class Deployment:
 
     def log_ranges(self) -> dict[int, range]:
         """The offsets that the log holds now."""
-        first = self.cluster.first_offsets(self.topics.events, self.partitions)
-        ends = self.cluster.end_offsets(self.topics.events, self.partitions)
+        return self.ranges(self.topics.events, self.partitions)
+
+    def ranges(self, topic: str, partitions: range) -> dict[int, range]:
+        first = self.cluster.first_offsets(topic, partitions)
+        ends = self.cluster.end_offsets(topic, partitions)
         return {partition: range(first[partition], end) for partition, end in ends.items()}
 
     def offsets_since(self, topic: str, partitions: Iterable[int], at: float) -> dict[int, int]:
