@@ -66,14 +66,14 @@ class Witness:
     def check(self, store_id: str, partition: int, revision: int) -> int | None:
         """Refuse a store that is behind Kafka. Returns an operator's reset, if there is one."""
         seen = self.seen([partition])[partition]
-        self._compare(seen, store_id, revision)
+        self.compare(seen, store_id, revision)
         return seen.log.offset if seen.log is not None and seen.is_reset else None
 
     def require_unused(self, store_id: str, partitions: Iterable[int]) -> None:
         """For an automation that the store does not know: Kafka must not know it either."""
         for seen in self.seen(partitions).values():
-            self._compare(seen, store_id, 0)
+            self.compare(seen, store_id, 0)
 
-    def _compare(self, seen: Seen, store_id: str, revision: int) -> None:
+    def compare(self, seen: Seen, store_id: str, revision: int) -> None:
         if finding := mismatch(seen, store_id, revision):
             raise StoreMismatch(self._name, finding)

@@ -7,7 +7,8 @@ from tarry.config import Settings
 from tarry.effects.transport import Transport
 from tarry.event import Event
 
-StepState = Literal["started", "failed", "done"]
+# "cleared" is "started", after an operator has allowed the effect to be repeated.
+StepState = Literal["started", "cleared", "failed", "done"]
 
 
 class Step(NamedTuple):

@@ -107,7 +107,8 @@ class Journal:
         known = (await self.host.steps()).get(name)
         if known is not None and known.state == "done":
             return msgspec.json.decode(known.result)
-        if known is not None and known.state == "started":
+        in_doubt = ("started", "cleared") if look_up else ("started",)
+        if known is not None and known.state in in_doubt:
             found = await self._recover(name, known, look_up)
             if found is not None:
                 return await self._finish(name, found, digest)

@@ -73,7 +73,7 @@ class Admission:
             item.row.duplicates += 1
             item.row.last_offset = copy.offset
         if rerun is not None:
-            partition.writes.obeyed.append(key)
+            partition.writes.obeyed[key] = rerun
         if item.row.line is None and (rerun is None or item.line is not None):
             memory.dirty[key] = item
             return
@@ -102,7 +102,7 @@ class Admission:
                 memory.settle(item, "cancelled")
             else:
                 self._reopen(item, "redriven", reply, now)
-        partition.writes.obeyed.append(key)
+        partition.writes.obeyed[key] = action
 
     def _add(self, copy: Copy, due_at: float, line: str, reply: Reply, now: float) -> None:
         memory, partition, envelope = self._memory, copy.partition, copy.envelope

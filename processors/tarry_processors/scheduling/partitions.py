@@ -56,7 +56,11 @@ class Partition:
     @property
     def has_writes(self) -> bool:
         """Offsets alone do not count: they can wait for the lease's next renewal."""
-        return self.writes != _NO_WRITES
+        return self.writes != _NO_WRITES or self.replay_ended
+
+    @property
+    def replay_ended(self) -> bool:
+        return self.replay is not None and self.replay[1].safe >= self.replay[0].until_offset
 
     def take_commit(self) -> Commit:
         lease, offsets = self.lease, (self.log.safe, self.due.safe)
@@ -68,7 +72,7 @@ class Partition:
         if self.replay is not None:
             replay, cursor = self.replay
             writes.replay_offsets[replay.id] = cursor.safe
-            if cursor.safe >= replay.until_offset:
+            if self.replay_ended:
                 self.replay = None
         return Commit(structs.replace(lease), self.committed.revision, writes)
 

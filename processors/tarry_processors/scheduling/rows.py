@@ -107,7 +107,8 @@ class Writes:
     history: list[Note] = field(default_factory=list)
     # Rows that became dead or stopped being so. The DLQ topic must follow.
     letters: list[str] = field(default_factory=list)
-    obeyed: list[str] = field(default_factory=list)
+    # With the action, so that a cancellation that has just replaced the order is not lost.
+    obeyed: dict[str, Action] = field(default_factory=dict)
     replay_offsets: dict[int, int] = field(default_factory=dict)
 
 

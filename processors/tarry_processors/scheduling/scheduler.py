@@ -100,6 +100,7 @@ class Scheduler:
         """`renew` checks every lease and reads the controls, changed or not."""
         self._writing = self.memory.take_dirty()
         ordered = self.automation.ordered
+        next_replay_wanted = any(p.replay_ended for p in self.partitions.values())
         request = Request(
             commits=[p.take_commit() for p in self.partitions.values() if renew or p.has_writes],
             arrivals={c.envelope.key: line_of(c.envelope, ordered=ordered) for c in batch.copies},
@@ -108,7 +109,7 @@ class Scheduler:
             actions=self._actions_to_fetch(),
             partitions=list(self.partitions),
             permits=self.dispatch.permits_wanted,
-            controls=renew,
+            controls=renew or next_replay_wanted,
             halted=self.dispatch.breaker.open,
             now=now,
         )

@@ -1,5 +1,6 @@
 """Who owns a partition. Kafka proposes an owner; only the lease lets it act."""
 
+from time import time
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select
@@ -63,12 +64,17 @@ class Leases:
         with self._store.transaction(worker=True) as connection:
             connection.execute(update)
 
-    def move(self, lease: Lease, offset: int) -> None:
+    def move(self, lease: Lease, offset: int, action: str, detail: str) -> None:
         """Go on from another log offset. Rows that a jump forward leaves behind still run."""
         moved = _partitions.update().where(*self._held(lease)).values(log_offset=offset)
         stranded_until = min(offset, lease.log_reached)
         with self._store.transaction(worker=True) as connection:
-            if connection.execute(moved).rowcount and lease.log_offset < stranded_until:
+            held = connection.execute(moved).rowcount
+            if held and offset != lease.log_offset:
+                name = select(tables.automations.c.name).where(tables.automations.c.id == self._id)
+                change = {"action": action, "automations": name.scalar_subquery(), "detail": detail}
+                connection.execute(tables.audit.insert().values(at=time(), who="Kafka", **change))
+            if held and lease.log_offset < stranded_until:
                 wake = tables.replays.insert().values(
                     automation=self._id,
                     partition=lease.partition,

@@ -85,7 +85,10 @@ class Writer:
         delete(tables.bodies, (key for key, body in bodies if body is None))
         delete(tables.steps, (key for w in writes for key in w.forgotten_steps))
         delete(tables.activity, (line for line, at in activity if at is None))
-        delete(tables.orders, (key for w in writes for key in w.obeyed))
+        obeyed = [entry for w in writes for entry in w.obeyed.items()]
+        for action in {action for _, action in obeyed}:
+            same = self._deletes[tables.orders].where(tables.orders.c.action == action)
+            connection.execute(same, {"keys": as_json([k for k, a in obeyed if a == action])})
         put(self._rows, (row for w in writes for row in w.rows))
         put(self._history, {(n.key, n.at, n.what): n for w in writes for n in w.history}.values())
         put(self._activity, ({"line": line, "at": at} for line, at in activity if at is not None))

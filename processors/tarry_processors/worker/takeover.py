@@ -91,10 +91,12 @@ class Takeover:
         reset = self._witness.check(taken.store_id, number, lease.revision)
         if reset is not None:
             self._log.info("following an offset reset", partition=number, offset=reset)
-            self.leases.move(lease, reset)
+            moved = f"partition {number} from offset {lease.log_offset} to {reset}"
+            self.leases.move(lease, reset, "offset reset", moved)
         first = self._first_kept(self._log_topic, number, lease.log_offset)
         if first > lease.log_offset:
-            self.leases.move(lease, first)
+            lost = f"offsets {lease.log_offset}-{first - 1} of partition {number} deleted unread"
+            self.leases.move(lease, first, "loss", lost)
         self.leases.skip_trimmed_replays(number, first)
         lease.due_offset = max(
             lease.due_offset, self._first_kept(self._due_topic, number, lease.due_offset)
