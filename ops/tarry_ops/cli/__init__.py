@@ -12,6 +12,10 @@ _COMMAND_MODULES = [
     "develop",
     "setup",
     "services",
+    "health",
+    "events",
+    "dlq",
+    "control",
     "migration",
 ]
 

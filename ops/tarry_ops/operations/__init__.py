@@ -25,11 +25,13 @@ from tarry_ops.operations.bulk import Outcome, Plan, Preview, carry_out
 from tarry_ops.operations.cancel import plan_cancel, plan_discard
 from tarry_ops.operations.dead_letters import DeadGroup, dead_groups, list_dead
 from tarry_ops.operations.deployment import Deployment
-from tarry_ops.operations.events import Run, entity_queue, list_runs, search
+from tarry_ops.operations.events import Run, entity_queue, list_logged, list_runs, search
+from tarry_ops.operations.forget import ForgetPlan, forget
 from tarry_ops.operations.overview import AutomationState, Overview, overview
-from tarry_ops.operations.pausing import pause, resume
+from tarry_ops.operations.pausing import await_drained, pause, resume
 from tarry_ops.operations.redrive import plan_redrive
-from tarry_ops.operations.replay import plan_replay
+from tarry_ops.operations.replay import plan_replay, plan_wake, stop_replays
+from tarry_ops.operations.retire import preview_retirement, retire
 from tarry_ops.operations.selection import Selection, read_time
 from tarry_ops.operations.timeline import Timeline, timeline
 
@@ -38,6 +40,7 @@ __all__ = [
     "Change",
     "DeadGroup",
     "Deployment",
+    "ForgetPlan",
     "Outcome",
     "Overview",
     "Plan",
@@ -45,11 +48,14 @@ __all__ = [
     "Run",
     "Selection",
     "Timeline",
+    "await_drained",
     "carry_out",
     "changes",
     "dead_groups",
     "entity_queue",
+    "forget",
     "list_dead",
+    "list_logged",
     "list_runs",
     "overview",
     "pause",
@@ -57,8 +63,12 @@ __all__ = [
     "plan_discard",
     "plan_redrive",
     "plan_replay",
+    "plan_wake",
+    "preview_retirement",
     "read_time",
     "resume",
+    "retire",
     "search",
+    "stop_replays",
     "timeline",
 ]

@@ -22,6 +22,8 @@ from tarry_processors.store import tables
 from tarry_processors.store.dialects import as_json
 
 _orders = tables.orders.c
+# In place of an automation's ID, for a letter that reached none. Its position is in the DLQ.
+STRAY = 0
 _PAGE = 5_000
 _LOOK_EVERY = 0.2
 
@@ -53,6 +55,8 @@ class Outcome(Struct):
     done: int = 0
     pending: int = 0
     not_done: int = 0
+    # Cancelled too late: their attempts were under way, and succeeded.
+    missed: int = 0
     interrupted: bool = False
 
 
@@ -75,6 +79,7 @@ class Plan:
         self.options: list[str] = []
         self._names = {id: known.name for id, known in deployment.automations().items()}
         self._at = moment(time.time())
+        self._automations: set[int] = set()
 
     @property
     def preview(self) -> Preview:
@@ -104,6 +109,7 @@ class Plan:
         notes = sql.upsert(tables.history, ["key", "at", "what", "detail"])
         note = {"at": now, "what": f"{self.action} ordered", "detail": f"by {printable(who)}"}
         for id, page in pages(targets):
+            self._automations.add(id)
             rows = [
                 {
                     "key": t.key,
@@ -134,9 +140,8 @@ class Plan:
             withdrawn += connection.execute(tables.orders.delete().where(*own)).rowcount
         return withdrawn
 
-    @property
-    def _automations(self) -> list[int]:
-        return list(self.deployment.active(self.selection.automations))
+    def missed(self) -> int:
+        return 0
 
 
 def carry_out(
@@ -158,22 +163,15 @@ def carry_out(
     size = len(targets) if interval is None else math.ceil(1 / interval)
     sent = 0
 
-    def wait(until: float, most: int) -> int:
-        """Until the time has come and few enough are pending, or no worker can go on."""
-        while True:
-            places = plan.pending()
-            pending = min(sent, sum(places.values()))
-            if progress is not None:
-                progress(sent - pending)
-            if time.monotonic() >= until and (pending <= most or not _can_go_on(plan, places)):
-                return pending
-            time.sleep(_LOOK_EVERY)
+    def report(pending: int) -> None:
+        if progress is not None:
+            progress(max(0, sent - pending))
 
     try:
         next_at = time.monotonic()
         for batch in batches(targets, size):
             # Orders that piled up without a worker would later run all at once.
-            if sent and wait(next_at, 2 * size) > 2 * size:
+            if sent and await_workers(plan, 2 * size, next_at, report) > 2 * size:
                 break
             with deployment.store.transaction() as connection:
                 if not sent:
@@ -187,8 +185,9 @@ def carry_out(
                 plan.send(connection, batch, who)
                 sent += len(batch)
             next_at = max(next_at, time.monotonic() - _LOOK_EVERY) + len(batch) * (interval or 0)
-        pending = wait(0.0, sent if progress is None else 0)
-        outcome = Outcome(sent - pending, pending, len(targets) - sent)
+        pending = min(sent, await_workers(plan, 0 if progress else math.inf, 0.0, report))
+        missed = plan.missed() if progress else 0
+        outcome = Outcome(sent - pending - missed, pending, len(targets) - sent, missed)
     except KeyboardInterrupt:
         with deployment.store.transaction() as connection:
             sent -= plan.withdraw(connection, targets[:sent])
@@ -199,6 +198,21 @@ def carry_out(
             detail = f"{outcome.not_done} of {len(targets)} events were left as they were"
             audit.record(connection, who, f"{plan.action} stopped", names, detail)
     return outcome
+
+
+def await_workers(
+    plan: Plan,
+    most: float = 0,
+    not_before: float = 0.0,
+    report: Callable[[int], object] = int,
+) -> int:
+    """Until at most so many orders are pending, or no worker can go on. Returns how many are."""
+    while True:
+        places = plan.pending()
+        report(pending := sum(places.values()))
+        if time.monotonic() >= not_before and (pending <= most or not _can_go_on(plan, places)):
+            return pending
+        time.sleep(_LOOK_EVERY)
 
 
 def batches(targets: list[Target], size: int) -> Iterator[list[Target]]:

@@ -10,7 +10,7 @@ from tarry.errors import TarryError
 from tarry.event import Event
 from tarry.records import dlq_record, event_key, event_record
 from tarry.senders import read_events
-from tarry_ops.operations.bulk import Plan, Target, pages
+from tarry_ops.operations.bulk import STRAY, Plan, Target, pages
 from tarry_ops.operations.dead_letters import selected_strays
 from tarry_ops.operations.deployment import Deployment
 from tarry_ops.operations.selection import Selection
@@ -18,8 +18,6 @@ from tarry_processors.store import tables
 from tarry_schemas import DecodeError
 
 _runs, _steps = tables.runs.c, tables.steps.c
-# In place of an automation's ID, for a letter that reached none. Its position is in the DLQ.
-STRAY = 0
 
 
 class Redrive(Plan):

@@ -21,6 +21,7 @@ from tarry_processors.scheduling.rows import OPEN, Status
 from tarry_processors.store import tables
 
 STATUSES: tuple[str, ...] = get_args(Status)
+SETTLED = ("processed", "dead", "cancelled")
 _runs = tables.runs.c
 
 
