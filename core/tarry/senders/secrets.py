@@ -34,9 +34,14 @@ def load_verify_token(settings: Settings, source: str) -> str | None:
 
 def load_api_token(settings: Settings, source: str) -> str:
     section, key = source_named(settings, source), f"sources.{source}.api_token"
-    if section.api_token_file:
-        return _from_file(settings, f"{key}_file", section.api_token_file)
-    return _from_environment(settings, f"{key}_env", section.api_token_env or "")
+    return load_secret(settings, key, env=section.api_token_env, file=section.api_token_file)
+
+
+def load_secret(settings: Settings, key: str, *, env: str | None, file: str | None) -> str:
+    """What the settings `<key>_file` or `<key>_env` point to."""
+    if file:
+        return _from_file(settings, f"{key}_file", file)
+    return _from_environment(settings, f"{key}_env", env or "")
 
 
 def _secrets(settings: Settings, source: str) -> Iterator[tuple[str, str]]:
@@ -67,6 +72,6 @@ def _from_environment(settings: Settings, key: str, name: str) -> str:
     # What does not look like a variable's name may be the secret, pasted in its place.
     shown = name if _USUAL_NAME.fullmatch(name) else "that it names"
     raise ConfigError(
-        f"{key}: the environment variable {shown} is not set, or is empty. Set it to the sender's "
+        f"{key}: the environment variable {shown} is not set, or is empty. Set it to the "
         f"secret, in the environment or in {settings.directory / '.env'}."
     )
