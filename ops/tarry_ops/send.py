@@ -37,7 +37,12 @@ def ingest_url(settings: Settings) -> str:
     with suppress(FileNotFoundError, KeyError):
         supplied = (settings.directory / DEV_DIRECTORY / DEV_SETTINGS).read_text("utf-8")
         port = tomllib.loads(supplied)["ingest"]["port"]
-    host = _OWN_ADDRESS.get(settings.ingest.host, settings.ingest.host)
+    return local_url(settings.ingest.host, port)
+
+
+def local_url(host: str, port: int) -> str:
+    """Where this machine reaches a server that listens on this address."""
+    host = _OWN_ADDRESS.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 

@@ -12,6 +12,7 @@ _COMMAND_MODULES = [
     "develop",
     "setup",
     "services",
+    "console",
     "health",
     "events",
     "dlq",
