@@ -70,7 +70,7 @@ class Attempt:
     async def run(self) -> None:
         engine, start = self._engine, self.start
         automation, gate = engine.automation, engine.shared.gate
-        self._task = asyncio.current_task()
+        self._task = engine.attempts[self]
         current_attempt.set(self)
         log_fields.set(self.log_fields)
         failure, entered = None, False
@@ -99,6 +99,7 @@ class Attempt:
         if self._helpers:
             await self._outlast_helpers()
         self.end(failure)
+        self._task = None  # its context holds this attempt, and a cycle would wait for the GC
         if entered:
             if start.alone:
                 await engine.flushed()  # or another event's crash would be laid at its door
