@@ -72,6 +72,7 @@ def replay(
         return
     if wake:
         plan = operations.plan_wake(deployment, name, selection)
+        plan.limit(limit)
     elif start is None and selection == operations.Selection():
         raise TarryError("Say where to start: --from earliest, a time or an offset.")
     else:

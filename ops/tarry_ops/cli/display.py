@@ -137,9 +137,8 @@ def preview_lines(preview: Preview) -> list[str]:
 
 
 def outcome_lines(preview: Preview, outcome: Outcome) -> list[str]:
-    lines = [
-        f"{'Interrupted' if outcome.interrupted else 'Done'}: {outcome.done:,} of {preview.count:,}."
-    ]
+    lines = ["Interrupted."] * outcome.interrupted
+    lines.append(f"Done: {outcome.done:,} of {preview.count:,}.")
     if outcome.missed:
         lines.append(f"{outcome.missed:,} had already started, and were processed.")
     if outcome.pending:

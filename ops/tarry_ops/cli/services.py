@@ -60,6 +60,9 @@ def worker(
     config: ConfigOption = None,
 ) -> None:
     """Run the automations."""
+    from tarry_ops.operations.housekeeping import start_housekeeping
     from tarry_processors.worker import serve
 
-    serve(service_settings(config), only or [], but or [])
+    settings = service_settings(config)
+    start_housekeeping(settings)
+    serve(settings, only or [], but or [])

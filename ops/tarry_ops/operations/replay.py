@@ -207,7 +207,7 @@ def plan_wake(deployment: Deployment, name: str, selection: Selection) -> Plan:
     plan = Replay(deployment, name, selection, keep_keys=False)
     for partition, kept in deployment.log_ranges().items():
         plan.targets += plan.search(partition, kept, None, force=False)
-    plan.included["overdue"] = len(plan.targets)
+    plan.action = "wake"
     return plan
 
 
