@@ -1,8 +1,10 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from tarry.config import load_settings
+from tarry.config_types import Section
 from tarry.errors import ConfigError
 from tarry.kafka.clients import new_producer
 
@@ -66,3 +68,13 @@ def test_a_mistake_names_the_key_and_the_remedy(load, toml, environment, message
 def test_an_unsafe_or_unknown_kafka_setting_is_refused(load, line, message):
     with pytest.raises(ConfigError, match=message):
         new_producer(load(f'[kafka]\nbootstrap = "127.0.0.1:1"\n{line}'))
+
+
+def test_the_manual_lists_every_key_and_its_example_loads(load):
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    settings = load(page.partition("```toml")[2].partition("```")[0])
+
+    keys = set()
+    for name, value in settings:
+        keys |= {f"{name}.{key}" for key, _ in value} if isinstance(value, Section) else {name}
+    assert {key for key in keys if f"`{key}`" not in page} == {"kafka.librdkafka"}
