@@ -50,7 +50,8 @@ class Call(Struct, omit_defaults=True):
     @property
     def route(self) -> str:
         """Its method and address, with a star for each ID."""
-        parts = (part if _WORDS.fullmatch(part) else "*" for part in self.path.split("/"))
+        parts = self.path.split("/")
+        parts = [part if _WORDS.fullmatch(part) and not part.isupper() else "*" for part in parts]
         return f"{self.method} {self.host}{'/'.join(parts)}"
 
 

@@ -1,13 +1,16 @@
 """The migration commands' results, as text."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from rich.table import Column, Table
+from rich.console import Console
+from rich.progress import Progress
 
-from tarry_ops.cli.output import console, inert
+from tarry_ops.cli.display import count_of, table
 from tarry_ops.migration.effects import ABSENT, NULL
-from tarry_ops.migration.findings import MOST_GROUPS, Example, Outcome
+from tarry_ops.migration.findings import MOST_GROUPS, Outcome
 from tarry_ops.migration.importing import Plan
 from tarry_ops.migration.report import SourceReport
 
@@ -15,70 +18,62 @@ _MOST_ROUTES = 40
 _LONGEST_VALUE = 300
 
 
-def say(text: str, style: str = "") -> None:
-    console.print(inert(text, style), soft_wrap=True)
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that takes how many more events are done, and of how many."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda more, total: bar.update(task, advance=more, total=total)
 
 
-def show_report(report: SourceReport) -> None:
-    say(
-        f"{report.source}: {report.deliveries} deliveries of {report.events} events, "
-        f"{report.redeliveries} repeated, {report.refused} refused"
+def report_lines(report: SourceReport) -> Iterator[str]:
+    yield (
+        f"{report.source}: {count_of(report.events, 'event')}. Deliveries: {report.deliveries:,}, "
+        f"of which {report.redeliveries:,} repeated and {report.refused:,} refused"
     )
-    say(
-        f"Reply time: p50 {_span(report.p50)}, p99 {_span(report.p99)}, "
-        f"slowest {_span(report.slowest)}"
+    times = {"p50": report.p50, "p99": report.p99, "slowest": report.slowest}
+    yield f"Reply time: {', '.join(f'{name} {_span(value)}' for name, value in times.items())}"
+    yield (
+        f"p99 is {report.p99 / report.window:.0%} of the sender's {report.window:g} s window. "
+        f"Replies that missed it: {report.over_window:,}"
     )
-    say(
-        f"p99 is {report.p99 / report.window:.0%} of the sender's {report.window:g} s window; "
-        f"{report.over_window} deliveries took longer than the window",
-        "bold red" if report.over_window else "",
-    )
-    figures = (Column(name, justify="right") for name in ("calls", "p99", "failed", "repeated"))
-    table = Table(
-        Column("call", overflow="fold"), "changes state", *figures, box=None, pad_edge=False
-    )
-    for route in report.routes[:_MOST_ROUTES]:
-        table.add_row(
-            inert(route.route),
-            "yes" if route.changes_state else "no",
-            str(route.calls),
-            "" if route.p99 is None else _span(route.p99),
-            str(route.failed),
-            str(route.repeated) if route.changes_state else "",
-        )
-    console.print(table if report.routes else "It made no HTTP calls that the recorder saw.")
+    rows = [
+        (r.route, "yes" if r.changes_state else "no", r.calls, _span(r.p99), r.failed, r.repeated)
+        for r in report.routes[:_MOST_ROUTES]
+    ]
+    if rows:
+        yield from table("CALL,CHANGES STATE,CALLS,P99,FAILED,REPEATED", rows)
+    else:
+        yield "It made no HTTP calls that the recorder saw."
     if len(report.routes) > _MOST_ROUTES:
-        say(f"--json lists all {len(report.routes)} kinds of call.")
+        yield f"--json lists all {len(report.routes):,} kinds of call."
 
 
-def describe_plan(plan: Plan, *, run: bool) -> str:
-    counts = ", ".join(f"{count} from {source}" for source, count in plan.events.items())
-    fate = "RUN by" if run else "marked as processed for"
-    lines = [f"Events in the file: {counts}", f"They will be {fate}: {', '.join(plan.automations)}"]
-    return "\n".join([*lines, *(f"{count} x {note}" for note, count in plan.notes.items())])
+def plan_lines(plan: Plan, *, run: bool) -> Iterator[str]:
+    counts = ", ".join(f"{count_of(n, 'event')} from {name}" for name, n in plan.events.items())
+    yield f"To import, counting repeats: {counts or 'nothing'}"
+    if plan.total:
+        fate = "RUN by" if run else "marked as processed for"
+        yield f"  They will be {fate}: {', '.join(plan.automations)}"
+    yield from (f"  {count:,} {note}" for note, count in plan.notes.items())
 
 
-def show_outcome(outcome: Outcome, other: str) -> None:
-    say(
-        f"{outcome.different} of {outcome.compared} events differ from {other}",
-        "bold red" if outcome.different else "bold green",
-    )
+def outcome_lines(outcome: Outcome, other: str) -> Iterator[str]:
+    yield f"{outcome.different:,} of {count_of(outcome.compared, 'event')} differed from {other}"
     for group in outcome.groups:
         subject = ", ".join(filter(None, [group.effect, group.field]))
-        say(f"{group.kind}{subject and ': '}{subject} ({group.events} events)", "bold")
+        yield f"{group.kind}{subject and ': '}{subject} ({count_of(group.events, 'event')})"
         for example in group.examples:
-            say(f"  {example.id}  {_change(example)}".rstrip())
+            sides = {"was": example.was, "now": example.now}
+            change = ", ".join(f"{side} {_value(v)}" for side, v in sides.items() if v is not None)
+            yield f"  {example.id}  {change}".rstrip()
     if outcome.truncated:
-        say(f"Only the first {MOST_GROUPS} kinds of difference are listed.")
+        yield f"Only the first {MOST_GROUPS} kinds of difference are listed."
     if outcome.left_out:
-        say(f"Left out: {outcome.left_out} events for which {other} has no result")
+        yield f"Left out: {count_of(outcome.left_out, 'event')} for which {other} has no result"
     if outcome.not_compared:
-        say(f"Not compared: {', '.join(outcome.not_compared)}")
-
-
-def _change(example: Example) -> str:
-    sides = {"was": example.was, "now": example.now}
-    return ", ".join(f"{side} {_value(v)}" for side, v in sides.items() if v is not None)
+        yield f"Not compared: {', '.join(outcome.not_compared)}"
 
 
 def _value(value: Any) -> str:
@@ -86,5 +81,7 @@ def _value(value: Any) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
-def _span(seconds: float) -> str:
+def _span(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

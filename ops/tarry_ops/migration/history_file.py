@@ -54,7 +54,7 @@ class HistoryFile:
         self._settings = settings
         self._source = source
         self._bodies = bodies
-        self._readers: dict[str, Reader] = {}
+        self._readers: dict[str, _StrictReader] = {}
         self._now = micros(time.time())
 
     def events(self) -> Iterator[Event]:
@@ -128,7 +128,9 @@ class HistoryFile:
 
     def _notice(self, reason: str, _detail: str) -> None:
         if reason == "unreadable_time":
-            self.notes["the time in the body is unreadable or has no zone"] += 1
+            self.notes[
+                "without a creation time: that in the body is unreadable or has no zone"
+            ] += 1
 
 
 def _fields(line: bytes) -> dict[str, Any]:

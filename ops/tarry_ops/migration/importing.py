@@ -57,7 +57,7 @@ class Import:
         self._store = deployment.store
         self._topic = deployment.topics.events
         self._partitions = len(deployment.partitions)
-        self._producer = new_producer(deployment.settings, {"linger.ms": 20})
+        self._producer = new_producer(deployment.settings, {"linger.ms": 20, "log_level": 0})
         self._file = file
         self._run = run
 
