@@ -23,6 +23,7 @@ x-tarry: &tarry
     TARRY_MONITOR__PORT: 9464
     TARRY_CONSOLE__HOST: 0.0.0.0
     TARRY_CONSOLE__PORT: 8001
+    TARRY_CONSOLE__TOKEN_ENV: ""
     TARRY_CONSOLE__TOKEN_FILE: /secrets/console
     TARRY_SOURCES__SHOP__SECRET_ENV: "[]"  # demo
     TARRY_SOURCES__SHOP__SECRET_FILE: /secrets/shop  # demo

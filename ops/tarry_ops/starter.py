@@ -101,8 +101,13 @@ def _add_secret(directory: Path) -> list[Path]:
 
 def _secret_files(directory: Path) -> list[str]:
     """An image is copied and published, so these must be mounted instead."""
-    sources = load_settings(directory / "tarry.toml").sources.values()
-    return sorted({name for source in sources for name in source.secret_file})
+    settings = load_settings(directory / "tarry.toml")
+    names = {name for source in settings.sources.values() for name in source.secret_file}
+    names |= {
+        settings.console.token_file or "",
+        settings.kafka.librdkafka.get("ssl.key.location", ""),
+    }
+    return sorted(filter(None, names))
 
 
 def _compose_file() -> str:

@@ -7,7 +7,7 @@
   (dict "component" "delay" "grace" 30)
   (dict "component" "console" "port" 8001 "grace" 30
     "env" (dict "TARRY_CONSOLE__HOST" "0.0.0.0" "TARRY_CONSOLE__PORT" 8001
-      "TARRY_CONSOLE__TOKEN_ENV" "CONSOLE_TOKEN"))
+      "TARRY_CONSOLE__TOKEN_ENV" "CONSOLE_TOKEN" "TARRY_CONSOLE__TOKEN_FILE" ""))
 }}
 {{- range $services }}
 {{- $name := include "tarry.name" (list $ .component) }}
