@@ -1,11 +1,13 @@
 """One `tarry dev` with a Kafka of its own, taken through a working day."""
 
+import re
 import socket
 
 import psutil
 import pytest
 
 from tarry_ops.local.ports import LOOPBACK, free_port
+from tests.support.services import request
 from tests.support.waiting import wait_until
 
 AUTOMATIONS = """
@@ -70,6 +72,14 @@ def save(dev, write):
 
 def test_an_event_sent_once_ready_reaches_its_handler(home, dev):
     assert deliver(home, "first")["type"] == "sample"
+
+
+def test_the_printed_link_opens_the_console(dev):
+    wait_until(lambda: "Console: " in dev.output)
+    port, path = re.search(r"Console: http://127.0.0.1:(\d+)(\S+)", dev.output).groups()
+    cookie = request(int(port), "GET", path).headers["set-cookie"].partition(";")[0]
+    assert b"later" in request(int(port), "GET", "/", headers={"cookie": cookie}).body
+    assert request(int(port), "GET", "/").status == 401
 
 
 def test_everything_listens_on_loopback_only(dev):
@@ -149,8 +159,10 @@ def test_a_missing_secret_stops_the_start(workspace):
 
 def test_configured_servers_are_used(project):
     project.write_automations(AUTOMATIONS.format(version=1))
-    project.start("dev")
+    dev = project.start("dev", env={"TARRY_LOG__FORMAT": "json"})
     assert project.post("posted").status == 200
     project.wait_for_ledger(id="posted")
     supplied = {path.name for path in (project.directory / ".tarry").iterdir()}
     assert not supplied & {"kafka", "store.db"}
+    wait_until(lambda: "Console: " in dev.output)
+    assert (project.directory / ".tarry/console.token").read_text().strip() not in dev.output

@@ -30,7 +30,7 @@ def show(name: str, line: str, style: str = "") -> None:
     text = Text(printable(line), style)
     for pattern, colour in _LEVELS.items():
         text.highlight_regex(pattern, colour)
-    _console.print(Text.assemble((f"{name:>6} | ", "dim"), text))
+    _console.print(Text.assemble((f"{name:>7} | ", "dim"), text))
 
 
 def say(message: str, style: str = "bold") -> None:

@@ -84,4 +84,5 @@ def all_services() -> list[Service]:
         Service("ingest", runs_user_code=lambda settings: bool(settings.verdicts)),
         Service("delay"),
         Service("worker", runs_user_code=lambda settings: True),
+        Service("console"),
     ]

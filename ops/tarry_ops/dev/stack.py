@@ -15,12 +15,13 @@ from filelock import FileLock, Timeout
 from tarry.config import DEV_DIRECTORY, Settings, load_settings
 from tarry.errors import TarryError
 from tarry.senders.secrets import load_keys
+from tarry_ops.console.token import invitation, load_token
 from tarry_ops.dev.edits import Edits, watch
 from tarry_ops.dev.output import say, show
 from tarry_ops.dev.services import Service, all_services, start_tarry
 from tarry_ops.dev.supplies import Supplies
 from tarry_ops.local.child import stop_together
-from tarry_ops.local.ports import is_free
+from tarry_ops.local.ports import free_port, is_free
 from tarry_ops.send import ingest_url
 
 _SETUP_RETRY_WAIT = 5.0
@@ -48,6 +49,10 @@ class Stack:
         self._environment = environment | ({"TARRY_INGEST__PORT": str(port)} if port else {})
         self._supplies = Supplies(settings.directory / DEV_DIRECTORY)
         self._services = all_services()
+        # Another port for webhooks suggests a second copy, which must not race for the console's.
+        usual = settings.console.port
+        taken = port or usual == settings.ingest.port or not is_free(usual)
+        self._spare_port = free_port() if taken else usual
         # Edits that are not in effect yet. At the start, that is the whole project.
         self._pending = Edits(code=True, settings=True)
         self._retry_at: float | None = 0.0
@@ -57,12 +62,16 @@ class Stack:
     def prepare(self) -> None:
         """Fail at once on what is wrong with the settings. Later mistakes only hold up a reload."""
         self._settings = self._load()
-        host, port = self._settings.ingest.host, self._settings.ingest.port
-        if not is_free(port, host):
-            raise TarryError(
-                f"Cannot listen on {host}:{port}: the port is in use or the address is not this "
-                "machine's. Stop what is using it, or choose another with --port."
-            )
+        ingest, console = self._settings.ingest, self._settings.console
+        for host, port, choice in (
+            (ingest.host, ingest.port, "--port"),
+            (console.host, self._console_port(self._settings), "console.port"),
+        ):
+            if not is_free(port, host):
+                raise TarryError(
+                    f"Cannot listen on {host}:{port}: the port is in use or the address is not "
+                    f"this machine's. Stop what is using it, or choose another with {choice}."
+                )
 
     def tend(self, edits: Edits) -> None:
         now = time.monotonic()
@@ -121,13 +130,19 @@ class Stack:
         settings = load_settings(self._settings.path)
         for source in settings.sources:
             load_keys(settings, source)
+        load_token(settings)
         return settings
+
+    def _console_port(self, settings: Settings) -> int:
+        chosen = "port" in settings.console.model_fields_set
+        return settings.console.port if chosen else self._spare_port
 
     def _service_environment(self, settings: Settings) -> dict[str, str]:
         behind_ingest = [s.ready_url for s in self._services if s.name != "ingest"]
         return self._environment | {
             "PYTHONUNBUFFERED": "1",
             "TARRY_CONFIG": str(settings.path),
+            "TARRY_CONSOLE__PORT": str(self._console_port(settings)),
             "TARRY_LOG__FORMAT": "json" if settings.log.format == "json" else "text",
             "TARRY_INGEST__READY_URLS": json.dumps([*settings.ingest.ready_urls, *behind_ingest]),
         }
@@ -152,6 +167,10 @@ class Stack:
         say(f"Ready in {seconds:.1f} s", "bold green")
         for source in self._settings.sources:
             say(f"  POST {ingest_url(self._settings)}/hooks/{source}", "")
+        # JSON is for a log collector, which must not get the token.
+        private = self._settings.log.format != "json"
+        link = invitation(self._settings, self._console_port(self._settings), private=private)
+        say(f"  Console: {link}", "")
 
 
 @contextmanager

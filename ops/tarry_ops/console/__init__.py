@@ -1,0 +1,1 @@
+"""`tarry console`: pages over `tarry_ops.operations` and `tarry_ops.vitals`."""
