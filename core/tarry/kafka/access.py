@@ -49,12 +49,14 @@ def lacking_on_topics(cluster: Cluster, names: Iterable[str]) -> dict[str, list[
         return dict(_lacking(answers, _ON_TOPICS))
 
 
-def lacking_on_groups(cluster: Cluster, names: Iterable[str]) -> dict[str, list[str]]:
-    with cluster.asking("read the rights on consumer groups"):
+def lacking_on_groups(cluster: Cluster, names: list[str]) -> dict[str, list[str]]:
+    def ask() -> dict[str, list[str]]:
         answers = cluster.admin.describe_consumer_groups(
-            list(names), include_authorized_operations=True, request_timeout=3 * TIMEOUT
+            names, include_authorized_operations=True, request_timeout=3 * TIMEOUT
         )
         return dict(_lacking(answers, _ON_GROUPS))
+
+    return cluster.ask_coordinator("read the rights on consumer groups", ask)
 
 
 def _lacking(answers: dict[str, Any], needed: Iterable[str]) -> Iterator[tuple[str, list[str]]]:

@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from confluent_kafka import (
     KafkaError,
@@ -19,11 +19,13 @@ from tarry.errors import TarryError
 from tarry.kafka.clients import new_admin, new_consumer
 from tarry.topics import Topics
 
+Answer = TypeVar("Answer")
+
 TIMEOUT = 10.0
 _NO_ANSWER = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
 # A new client waits half of this backoff between its first two connections.
 _BRIEF = {"log_level": 0, "reconnect.backoff.ms": 20}
-# A group's coordinator is on its way, as on a new cluster or after a broker has left.
+# As on a new cluster, or after a broker has left.
 _MOVING = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -63,6 +65,18 @@ class Cluster:
                 f"{self._cause(error.args[0])}. Check that it is running (`tarry dev` starts a "
                 "local one), and check the address, credentials and ACLs."
             ) from error
+
+    def ask_coordinator(self, what: str, question: Callable[[], Answer]) -> Answer:
+        """A question about consumer groups, asked again while their coordinator is on its way."""
+        deadline = time.monotonic() + 3 * TIMEOUT
+        with self.asking(what):
+            while True:
+                try:
+                    return question()
+                except KafkaException as error:
+                    if error.args[0].code() not in _MOVING or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
 
     def describe(self, topic: str) -> TopicInfo | None:
         return self.describe_all([topic]).get(topic)
@@ -109,16 +123,9 @@ class Cluster:
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """The group's offsets, for the partitions that have one."""
         wanted = [TopicPartition(topic, partition) for partition in partitions]
-        deadline = time.monotonic() + TIMEOUT
-        with self.asking(f"read the offsets of {group}"):
-            while True:
-                try:
-                    found = self._fetch_committed(group, wanted)
-                    break
-                except KafkaException as error:
-                    if error.args[0].code() not in _MOVING or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.1)
+        found = self.ask_coordinator(
+            f"read the offsets of {group}", lambda: self._fetch_committed(group, wanted)
+        )
         return {
             entry.partition: Committed(entry.offset, (entry.metadata or "").rstrip("\0"))
             for entry in found
