@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import traceback
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from benchmarks.suite import figures, report
 from benchmarks.suite.case import Run
 from benchmarks.suite.cases import CASES, warm_up
 from benchmarks.suite.chart import chart
-from benchmarks.suite.servers import Servers
+from benchmarks.suite.peers.tuning import OVERRIDES
+from benchmarks.suite.servers import Servers, flush_time
 from benchmarks.suite.system import ROOT
 from tests.support.servers import KAFKA_VARIABLE, POSTGRES_VARIABLE
 
@@ -55,7 +57,7 @@ def run_case(case, servers, options, setting):
     """Returns whether every run succeeded. Results are saved after each."""
     names = [name for name in case.contenders if _matches(name, options.only)]
     entries = {}
-    with Run(case, servers, options) as run:
+    with _cleanup_may_fail(), Run(case, servers, options) as run:
         for turn in range(options.rounds or (1 if options.profile else case.rounds)):
             # Every other round runs backwards, so that drift favours nobody.
             for name in reversed(names) if turn % 2 else names:
@@ -83,8 +85,10 @@ def measure(options):
         "started": datetime.now(UTC).isoformat(),
         "commit": subprocess.run(describe, cwd=ROOT, capture_output=True, text=True).stdout.strip(),
         "machine": f"{os.cpu_count()} cores, {platform.machine()}, {platform.system()}",
+        "fsync": f"{flush_time() * 1000:.2f} ms",
         "python": platform.python_version(),
         "scale": options.scale,
+        **OVERRIDES,
     }
     # A collection in the load generator would read as a pause in the service.
     gc.disable()
@@ -120,6 +124,15 @@ def main():
             print(report.document(results), end="")
     else:
         measure(options)
+
+
+@contextmanager
+def _cleanup_may_fail():
+    """The figures are saved by then, and the next case should still run."""
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
 
 
 def _warm_up(servers, options):

@@ -1,16 +1,15 @@
-"""Kafka, PostgreSQL and Redis, each started when a contender first needs it."""
+"""Kafka and PostgreSQL, each started when a contender first needs it."""
 
-import asyncio
 import os
-import shutil
+import statistics
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 import psycopg
-from platformdirs import user_cache_path
 from sqlalchemy import make_url
 
 from tarry_ops.local.kafka import LocalKafka
@@ -19,7 +18,6 @@ from tests.support.servers import KAFKA_VARIABLE, POSTGRES_VARIABLE
 
 _DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}
 _ROOMY = {"shared_buffers": "1GB", "max_wal_size": "4GB", "maintenance_work_mem": "512MB"}
-_REDIS = "redis-server 8.*"
 
 
 class Servers(ExitStack):
@@ -72,18 +70,13 @@ class Servers(ExitStack):
                     self.processes[name] = process
 
 
-def redis_binary():
-    """The one on PATH, or else conda-forge's, fetched once."""
-    if on_path := shutil.which("redis-server"):
-        return on_path
-    prefix = user_cache_path("tarry") / "redis"
-    if not (prefix / "bin/redis-server").exists():
-        import rattler
-
-        async def fetch():
-            machine = rattler.VirtualPackage.detect()
-            packages = await rattler.solve(["conda-forge"], [_REDIS], virtual_packages=machine)
-            await rattler.install(packages, prefix, show_progress=False)
-
-        asyncio.run(fetch())
-    return prefix / "bin/redis-server"
+def flush_time():
+    """Seconds to append a record and flush it, where the servers keep their data."""
+    durations = []
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for _ in range(50):
+            began = time.perf_counter()
+            file.write(bytes(1000))
+            os.fsync(file.fileno())
+            durations.append(time.perf_counter() - began)
+    return statistics.median(durations)

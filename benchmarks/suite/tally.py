@@ -36,7 +36,7 @@ class Tally:
         return cls(os.environ[VARIABLE])
 
     def mark(self, event_id):
-        number = int(event_id[-8:], 16)
+        number = number_of(event_id)
         if not self.runs[number]:
             self.times[number] = time.time()
         self.runs[number] += 1

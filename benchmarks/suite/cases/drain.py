@@ -94,9 +94,9 @@ CASES = [
         "One worker drains a backlog of 1 KB events, with a handler that does nothing.",
         {
             "tarry": partial(drain, Tarry, 80_000),
-            "pgqueuer": partial(drain, PgQueuer, 25_000),
-            "celery": partial(drain, Celery, 2500),
-            "procrastinate": partial(drain, Procrastinate, 2000),
+            "pgqueuer": partial(drain, PgQueuer, 40_000),
+            "celery": partial(drain, Celery, 1500),
+            "procrastinate": partial(drain, Procrastinate, 1500),
             "dbos": partial(drain, Dbos, 2000),
         },
         (

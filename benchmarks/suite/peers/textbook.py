@@ -5,10 +5,11 @@ import os
 import asyncpg
 import uvloop
 
+from benchmarks.suite.peers.tuning import TUNING
 from benchmarks.suite.peers.web import serve_webhooks
 from benchmarks.suite.system import System
 
-_POOL = 16
+_POOL = TUNING["BENCH_ASYNCPG_POOL"]
 _TABLE = """
     CREATE TABLE events (
         id text COLLATE "C" PRIMARY KEY,

@@ -1,16 +1,18 @@
 """Celery: late acks on a Redis that flushes each write. It has no dedupe, and pays for none."""
 
 import os
+import shutil
 
 import redis
 from celery import Celery as App
 from celery.signals import worker_ready
 
-from benchmarks.suite.servers import redis_binary
+from benchmarks.suite.peers.tuning import TUNING
 from benchmarks.suite.system import System
 from benchmarks.suite.tally import Tally
 from tarry.runtime import tune_garbage_collector
 from tarry_ops.local.ports import LOOPBACK, free_port, is_free
+from tests.support.programs import from_conda_forge
 
 
 class Celery(System):
@@ -18,7 +20,9 @@ class Celery(System):
         port = free_port()
         flags = ["--bind", LOOPBACK, "--port", str(port), "--save", ""]
         flags += ["--appendonly", "yes", "--appendfsync", "always"]
-        self.start("redis", [redis_binary(), *flags], helper=True)
+        name = "redis-server"
+        program = shutil.which(name) or from_conda_forge(name, 8) / name
+        self.start("redis", [program, *flags], helper=True)
         self.wait(lambda: not is_free(port), what="Redis")
         self._redis = self.enter_context(redis.Redis(LOOPBACK, port))
         self.env["BENCH_REDIS"] = f"redis://{LOOPBACK}:{port}"
@@ -41,7 +45,7 @@ def _app(url):
     app.conf.update(
         task_acks_late=True,
         task_ignore_result=True,
-        worker_prefetch_multiplier=128,
+        worker_prefetch_multiplier=TUNING["BENCH_CELERY_PREFETCH"],
         worker_disable_rate_limits=True,
         worker_enable_remote_control=False,
     )

@@ -7,11 +7,12 @@ import sqlalchemy
 import uvloop
 from dbos import DBOS, DBOSClient, run_dbos_database_migrations
 
+from benchmarks.suite.peers.tuning import TUNING
 from benchmarks.suite.system import System
 from benchmarks.suite.tally import Tally
 from tarry.runtime import tune_garbage_collector
 
-_CONCURRENCY = 500
+_CONCURRENCY = TUNING["BENCH_DBOS_CONCURRENCY"]
 _POLLING = 0.01
 
 

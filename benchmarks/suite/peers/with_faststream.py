@@ -6,6 +6,7 @@ import uvloop
 from confluent_kafka.admin import NewTopic
 from faststream.confluent import KafkaBroker
 
+from benchmarks.suite.peers.tuning import TUNING
 from benchmarks.suite.peers.web import serve_webhooks
 from benchmarks.suite.tarry_system import OnKafka
 from tarry.config import KafkaSettings
@@ -29,7 +30,7 @@ async def _receive():
         os.environ["BENCH_KAFKA"],
         acks="all",
         enable_idempotence=True,
-        linger_ms=1,
+        linger_ms=TUNING["BENCH_FASTSTREAM_LINGER_MS"],
         logger=None,
         apply_types=False,
     )

@@ -8,12 +8,13 @@ import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
 
 from benchmarks.suite.peers.textbook import open_pool
+from benchmarks.suite.peers.tuning import TUNING
 from benchmarks.suite.peers.web import serve_webhooks
 from benchmarks.suite.system import System
 from benchmarks.suite.tally import Tally
 from tarry.runtime import tune_garbage_collector
 
-_BATCH = 1000
+_BATCH = TUNING["BENCH_PGQUEUER_BATCH"]
 # A job does not know its dedupe key, so the ID also leads the payload.
 _ID_LENGTH = 32
 

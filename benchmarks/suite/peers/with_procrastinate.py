@@ -5,11 +5,12 @@ import os
 import procrastinate
 import uvloop
 
+from benchmarks.suite.peers.tuning import TUNING
 from benchmarks.suite.system import System
 from benchmarks.suite.tally import Tally
 from tarry.runtime import tune_garbage_collector
 
-_CONCURRENCY = 30
+_CONCURRENCY = TUNING["BENCH_PROCRASTINATE_CONCURRENCY"]
 
 
 class Procrastinate(System):
