@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, select
+from sqlalchemy import ColumnElement, Executable, Text, literal, select
 
 from tarry.automations import glob_matcher
 from tarry.config import Settings
@@ -47,8 +47,7 @@ class Deployment:
 
     def among(self, column: ColumnElement[Any], values: Iterable[str]) -> ColumnElement[bool]:
         """Like IN, for any number of values."""
-        name = f"among_{id(values)}_{column.key}"
-        return self.store.dialect.one_of(column, name).unique_params({name: as_json(list(values))})
+        return self.store.dialect.one_of(column, literal(as_json(list(values)), Text))
 
     def automations(self, names: Iterable[str] = ()) -> dict[int, Registered]:
         """By ID: these, or else all, retired ones too."""

@@ -29,6 +29,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.sql import FromClause
 
 _encoder = msgspec.json.Encoder()
+# A name to give a value later, or a value that is bound already.
+Parameter = str | ColumnElement[str]
 
 
 def as_json(values: object) -> str:
@@ -56,7 +58,7 @@ class Dialect:
         ]
         return select(*fields).subquery("batch")
 
-    def one_of(self, target: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+    def one_of(self, target: ColumnElement[Any], parameter: Parameter) -> ColumnElement[bool]:
         """Whether the text column is in the parameter, a JSON array."""
         values = select(self._values(parameter).c.value)
         if self.is_postgres:
@@ -106,14 +108,18 @@ class Dialect:
             where=same,
         )
 
-    def _values(self, parameter: str) -> FromClause:
+    def _values(self, parameter: Parameter) -> FromClause:
         if self.is_postgres:
             return func.json_array_elements_text(_json(parameter)).table_valued("value")
-        return func.json_each(bindparam(parameter, type_=Text)).table_valued("value")
+        return func.json_each(_text(parameter)).table_valued("value")
 
 
-def _json(parameter: str) -> ColumnElement[Any]:
-    return cast(bindparam(parameter, type_=Text), JSON)
+def _text(parameter: Parameter) -> ColumnElement[Any]:
+    return bindparam(parameter, type_=Text) if isinstance(parameter, str) else parameter
+
+
+def _json(parameter: Parameter) -> ColumnElement[Any]:
+    return cast(_text(parameter), JSON)
 
 
 def _plain_type(of: Column[Any]) -> Any:
