@@ -11,6 +11,7 @@ from tarry.kafka import cluster
 from tarry.kafka.cluster import Cluster, KafkaUnavailable
 from tarry.kafka.provision import Refused, create_missing, due_topic, reconfigure
 from tarry.topics import AUTOMATION_PARTITION, STRAY_PARTITION
+from tarry_ops.local.ports import free_port
 from tests.deploy.secured import PASSWORD, REQUEST_LIMIT, secured_kafka
 from tests.support.project import signed_headers
 from tests.support.waiting import wait_until
@@ -80,6 +81,7 @@ def test_offsets_can_be_read_while_a_new_clusters_coordinator_starts(broker):
     assert [asked.committed(f"group{n}", "topic", [0]) for n in range(10)] == [{}] * 10
 
 
+@pytest.mark.timeout(600)
 def test_the_pipeline_runs_on_the_planned_topics_with_only_the_listed_acls(broker, project):
     plan = project.run_json("setup", "--plan")
     broker.create(plan["topics"])
@@ -92,6 +94,7 @@ def test_the_pipeline_runs_on_the_planned_topics_with_only_the_listed_acls(broke
     services = [
         project.start("ingest", env=login("ingest", "PLAIN"), wait=False),
         project.start("delay", env=scram, wait=False),
+        project.start("console", env=scram | {"TARRY_CONSOLE__PORT": str(free_port())}, wait=False),
         project.start("worker", env=OAUTH, wait=False),
     ]
     for service in services:
@@ -110,23 +113,36 @@ def test_the_pipeline_runs_on_the_planned_topics_with_only_the_listed_acls(broke
     wait_until(lambda: offset(broker, topics.dlq, AUTOMATION_PARTITION), 90)
     assert offset(broker, topics.dlq, STRAY_PARTITION) == 1
 
-    assert [service.stop() for service in services] == [0, 0, 0]
+    assert [service.stop() for service in services] == [0, 0, 0, 0]
     retry = [topic["name"] for topic in plan["topics"] if ".retry." in topic["name"]]
     assert any(offset(broker, topic, number) for topic in retry for number in (0, 1))
     for service in services:
         assert "authoriz" not in service.output.lower()
 
+    # Between them, these make every kind of call that the other commands do.
+    project.env |= scram
+    examined = project.run("doctor", check=False).stdout
+    assert "No worker is running" in examined
+    assert "authoriz" not in examined.lower()
+    assert "good" in project.run("events", "show", "good").stdout
+    project.run("events", "forget", "good", "--yes")
+    project.write_automations("")
+    project.run("retire", "ship", "--yes")
+    groups = broker.admin.list_consumer_groups().result().valid
+    assert topics.due_group("ship") not in [group.group_id for group in groups]
+
 
 def test_setup_creates_the_topics_once_it_has_the_acls_for_that(broker, project):
     acls = project.run_json("setup", "--plan")["acls"]
     broker.grant("services", acls, "services")
-    refused = project.run("setup", env=OAUTH, check=False)
+    project.env |= login("services")
+    refused = project.run("setup", check=False)
     assert refused.returncode == 1
     assert "Kafka refused to create the topic" in refused.stderr
     assert "tarry setup --plan" in refused.stderr
 
     broker.grant("services", acls, "setup")
-    assert f"created {project.topics.events}" in project.run("setup", env=OAUTH).stdout
+    assert f"created {project.topics.events}" in project.setup().stdout
 
 
 def test_verify_names_every_fault_and_its_size_remedy_works(broker, project):
