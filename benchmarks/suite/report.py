@@ -62,6 +62,7 @@ def target_table(results):
                 who = " / ".join(filter(None, (target.contender, target.against)))
                 wanted = f"{target.sense} {target.bound:g}{times}" if target.sense else ""
                 note = "" if verdict.interleaved else " (not interleaved)"
+                note += _scale(entries[target.contender])
                 figure = f"{METRICS[target.metric]}: {who}"
                 measured = f"{number(verdict.value)}{times}{note}"
                 rows.append([case.name, figure, measured, wanted, _OUTCOMES[verdict.met]])
@@ -89,11 +90,14 @@ def _cell(metric, found):
     return median
 
 
-def _runs(entry):
+def _scale(entry):
     scale = entry["setting"]["scale"]
-    scaled = f" at scale {scale:g}" if scale != 1 else ""
+    return f" at scale {scale:g}" if scale != 1 else ""
+
+
+def _runs(entry):
     failed = f", **{len(entry['errors'])} failed**" if entry["errors"] else ""
-    return f"{len(entry['runs'])}{scaled}{failed}"
+    return f"{len(entry['runs'])}{_scale(entry)}{failed}"
 
 
 def _table(header, rows, text=1):

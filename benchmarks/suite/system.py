@@ -16,7 +16,6 @@ from tarry_ops.local.child import Child
 from tarry_ops.local.ports import free_port, is_free
 
 ROOT = Path(__file__).parents[2]
-_STALL = 60.0
 
 
 class Miscount(Exception):
@@ -111,13 +110,13 @@ class System(ExitStack):
         if child := self.services.pop(name, None):
             child.stop()
 
-    def wait(self, progress, goal=1, *, what, every=0.01):
+    def wait(self, progress, goal=1, *, what, every=0.01, patience=60.0):
         """Poll until `progress()` reaches the goal. Fails if it stalls or a process ends."""
         last, moved_at = None, 0.0
         while (reached := progress()) < goal:
             if reached != last:
                 last, moved_at = reached, time.monotonic()
-            if time.monotonic() - moved_at > _STALL:
+            if time.monotonic() - moved_at > patience:
                 logs = "".join(map(self._log_end, self.services))
                 raise Miscount(f"Stuck at {reached:d} of {goal}, waiting for {what}.{logs}")
             for name, child in (self.services | self.helpers).items():

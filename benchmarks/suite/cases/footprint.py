@@ -127,7 +127,7 @@ def _time_dev(system):
     port, began = free_port(), time.monotonic()
     system.start("dev", [TARRY, "dev", "--port", str(port)])
     try:
-        system.wait(lambda: is_ready(port), what="tarry dev", every=0.1)
+        system.wait(lambda: is_ready(port), what="tarry dev", every=0.1, patience=300)
         return time.monotonic() - began
     finally:
         system.stop("dev")
