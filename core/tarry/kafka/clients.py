@@ -1,6 +1,7 @@
 """Builds librdkafka clients from the settings."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -36,7 +37,24 @@ _FIXED = {
     "transactional.id",
 }
 
+_FAILURES_APART = 2.0
+
+
+class _FewerFailures(logging.Filter):
+    """Behind a proxy that accepts and hangs up, each client fails dozens of times a second."""
+
+    _next_at = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.getMessage().startswith("FAIL "):
+            return True
+        if passes := time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + _FAILURES_APART
+        return passes
+
+
 _logger = logging.getLogger("librdkafka")
+_logger.addFilter(_FewerFailures())
 # One section configures both kinds of client, and each would warn about the other's keys.
 _logger.addFilter(lambda entry: "CONFWARN" not in entry.getMessage())
 
