@@ -195,4 +195,4 @@ def _bounded(selection: "Selection", start: str | None, until: str | None) -> tu
         else:
             times[field] = read_time(place)
     bounded = None if offsets == [0, _LAST_OFFSET] else range(*offsets)
-    return type(selection)(**structs.asdict(selection) | times), bounded
+    return structs.replace(selection, **times), bounded

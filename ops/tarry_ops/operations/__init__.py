@@ -25,13 +25,13 @@ from tarry_ops.operations.bulk import Outcome, Plan, Preview, carry_out
 from tarry_ops.operations.cancel import plan_cancel, plan_discard
 from tarry_ops.operations.dead_letters import DeadGroup, dead_groups, list_dead
 from tarry_ops.operations.deployment import Deployment
+from tarry_ops.operations.erasure import ForgetPlan, forget
 from tarry_ops.operations.events import Run, entity_queue, list_logged, list_runs, search
-from tarry_ops.operations.forget import ForgetPlan, forget
 from tarry_ops.operations.overview import AutomationState, Overview, overview
 from tarry_ops.operations.pausing import await_drained, pause, resume
 from tarry_ops.operations.redrive import plan_redrive
 from tarry_ops.operations.replay import plan_replay, plan_wake, stop_replays
-from tarry_ops.operations.retire import preview_retirement, retire
+from tarry_ops.operations.retirement import preview_retirement, retire
 from tarry_ops.operations.selection import Selection, read_time
 from tarry_ops.operations.timeline import Timeline, timeline
 

@@ -10,7 +10,7 @@ from tarry.config import Settings
 from tarry.errors import TarryError
 from tarry.logs import log
 from tarry_ops.operations.deployment import Deployment
-from tarry_ops.operations.forget import erase_rows, keep_compaction_going
+from tarry_ops.operations.erasure import erase_rows, keep_compaction_going
 from tarry_ops.operations.replay import drop_stale_reruns
 from tarry_ops.operations.retention import apply_retention
 

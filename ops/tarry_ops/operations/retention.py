@@ -8,6 +8,8 @@ from confluent_kafka import TopicPartition
 from sqlalchemy import func, or_, select
 
 from tarry.buckets import BUCKETS
+from tarry.errors import TarryError
+from tarry.kafka.provision import drift, shared_topics
 from tarry.logs import log
 from tarry.topics import RETRY_PARTITIONS
 from tarry_ops.operations.deployment import Deployment
@@ -49,6 +51,9 @@ def _trim(deployment: Deployment, cutoff: float) -> int:
     for partition, offset in _still_needed(deployment):
         before[partition] = min(before[partition], offset)
     if old := {p: offset for p, offset in before.items() if offset > kept[p].start}:
+        [log_spec] = [spec for spec in shared_topics(deployment.settings) if spec.name == topic]
+        if "cleanup.policy" in drift(deployment.cluster, [log_spec]).get(topic, ()):
+            raise TarryError(f"retention is set, but {topic} cannot be trimmed. Run `tarry setup`.")
         deployment.cluster.trim([TopicPartition(topic, p, offset) for p, offset in old.items()])
     return sum(offset - kept[p].start for p, offset in old.items())
 

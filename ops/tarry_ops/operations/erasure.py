@@ -22,6 +22,8 @@ from tarry_processors.store import tables
 _runs, _forgotten = tables.runs.c, tables.forgotten.c
 _HOUR = 3600.0
 _DAY = 24 * _HOUR
+# A partition that has had no write for this long gets one.
+_IDLE = _HOUR
 _NEVER = 100 * 365 * _DAY
 
 
@@ -114,7 +116,7 @@ def keep_compaction_going(deployment: Deployment) -> None:
     topics, key = deployment.topics, event_key("", "").encode()
     for topic, count in ((topics.events, len(deployment.partitions)), (topics.dlq, DLQ_PARTITIONS)):
         ends = deployment.cluster.end_offsets(topic, range(count))
-        recent = deployment.offsets_since(topic, ends, time.time() - _HOUR)
+        recent = deployment.offsets_since(topic, ends, time.time() - _IDLE)
         idle = [partition for partition, end in ends.items() if recent[partition] == end]
         deployment.records.write(Record(topic, partition, key, None, []) for partition in idle)
 

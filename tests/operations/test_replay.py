@@ -1,0 +1,209 @@
+import time
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import pytest
+from sqlalchemy import select
+
+from tarry.kafka.cluster import Cluster
+from tarry.kafka.provision import reconfigure
+from tarry_processors.store import tables
+from tests.operations.operating import ids, set_up_bare
+from tests.support.project import shop_event
+from tests.support.waiting import wait_until
+from tests.worker.looking import query, records, rows, wait_for_no_lag, wait_for_status
+
+AUTOMATIONS = """
+import asyncio
+from pathlib import Path
+from ledger import record
+from tarry import automation
+
+def listening(event):
+    return not Path("deaf").exists()
+
+@automation(source="shop", types="work.*", when=listening, concurrency=4)
+async def work(event, ctx):
+    await ctx.step("step", lambda: record(event, did="step"))
+    await asyncio.sleep(event.data["data"].get("takes", 0))
+    record(event, did="work", key=ctx.idempotency_key)
+
+@automation(source="shop", types="graced", when=listening, grace="1h")
+async def graced(event):
+    record(event, did="work")
+"""
+
+
+@pytest.fixture(scope="module")
+def running(make_module_project):
+    project = set_up_bare(make_module_project(AUTOMATIONS, 'worker.code_version = "v1"'))
+    project.start("worker")
+    return project
+
+
+@pytest.fixture
+def kind():
+    return f"work.{uuid4().hex}"
+
+
+def unheard(project, *events):
+    """Put events behind the automations that have no row there, like history."""
+    project.write("deaf", "")
+    project.publish(*events)
+    for name in ("work", "graced"):
+        wait_for_no_lag(project, name)
+    (project.directory / "deaf").unlink()
+    return list(events)
+
+
+def processed(project, *events):
+    project.publish(*events)
+    wait_for_status(project, "work", events, "processed")
+    wait_for_no_lag(project, "work")
+    return list(events)
+
+
+def ran(project, kind):
+    return ids(project.ledger(type=kind, did="work"))
+
+
+def iso(event):
+    return event.received_at.isoformat()
+
+
+def test_a_plain_replay_runs_only_events_without_a_row_in_order_and_once(running, tarry, kind):
+    old = unheard(running, *(shop_event(type=kind, entity=kind) for _ in range(3)))
+    unheard(running, old[0])
+    [known] = processed(running, shop_event(type=kind, entity=kind))
+
+    preview, outcome = tarry.do("replay", "work", "--from", "earliest", "--type", kind)
+    assert (preview["included"], outcome["done"]) == ({"new": 3}, 3)
+    assert ran(running, kind) == [known.id, *(event.id for event in old)]
+    assert "nothing to replay" in tarry("replay", "work", "--from", "earliest", "--type", kind)
+
+
+def test_from_and_until_take_times_and_offsets(running, tarry, kind):
+    events = unheard(running, *(shop_event(type=kind, entity=kind) for _ in range(6)))
+    tarry.do("replay", "work", "--from", iso(events[1]), "--until", iso(events[3]))
+    assert ran(running, kind) == [events[1].id, events[2].id]
+
+    place = tarry.json("events", "show", events[4].id)
+    offset, partition = place["offset"], place["partition"]
+    tarry.do("replay", "work", "--from", offset, "--until", offset + 1, "--partition", partition)
+    assert ran(running, kind)[2:] == [events[4].id]
+
+
+def test_events_between_the_selected_ones_do_not_run(running, tarry, kind):
+    events = unheard(running, *(shop_event(type=kind, entity=kind) for _ in range(3)))
+    tarry.do("replay", "work", "--id", events[0].id, "--id", events[2].id)
+    assert ran(running, kind) == [events[0].id, events[2].id]
+
+
+def test_force_reruns_once_with_new_keys_unless_they_are_kept(running, tarry, kind):
+    event = shop_event(type=kind)
+    processed(running, event, event)
+    tarry.do("replay", "work", "--from", "earliest", "--type", kind, "--force")
+    tarry.do("replay", "work", "--from", "earliest", "--type", kind, "--force", "--keep-keys")
+
+    first, second, third = (entry["key"] for entry in running.ledger(id=event.id, did="work"))
+    assert first != second == third
+    assert len(running.ledger(id=event.id, did="step")) == 3
+    assert rows(running, "work")[event.id].duplicates == 1
+    assert not query(running, select(tables.orders))
+
+
+def test_one_command_reruns_what_a_version_handled_in_a_window(running, tarry, kind):
+    processed(running, shop_event(type=kind))
+    start = datetime.now(UTC).isoformat()
+    bad, other = processed(running, shop_event(type=kind), shop_event(type=kind))
+    end = datetime.now(UTC).isoformat()
+    processed(running, shop_event(type=kind))
+    runs = tables.runs
+    query(running, runs.update().where(runs.c.key == f"shop/{other.id}").values(version="v0"))
+
+    selectors = "--code-version", "v1", "--ran-after", start, "--ran-before", end
+    assert "Add --force" in tarry.refused("replay", "work", *selectors, "--yes")
+    tarry.do("replay", "work", *selectors, "--force")
+    assert ran(running, kind)[4:] == [bad.id]
+
+
+def test_a_replay_leaves_waiting_and_cancelled_events_alone_and_runs_old_ones_at_once(
+    running, tarry
+):
+    [old] = unheard(running, shop_event(type="graced", created_at=time.time() - 7200))
+    waiting, cancelled = shop_event(type="graced"), shop_event(type="graced")
+    running.publish(waiting, cancelled)
+    wait_for_status(running, "graced", [waiting, cancelled], "waiting")
+    tarry.do("cancel", cancelled.id)
+    running.publish(last := shop_event(type="graced", entity=waiting.entity, created_at=1e9))
+    wait_for_no_lag(running, "graced")
+    before = rows(running, "graced")
+
+    preview, _ = tarry.do("replay", "graced", "--from", "earliest", "--force")
+    assert preview["left_out"] == {"cancelled": 1}
+    assert ran(running, "graced") == [old.id]
+    after = rows(running, "graced")
+    assert all(after[event.id] == before[event.id] for event in (waiting, cancelled, last))
+
+
+def test_live_events_pass_a_long_replay_which_can_be_stopped(running, tarry, kind):
+    history = unheard(running, *(shop_event(type=kind, takes=0.05) for _ in range(3000)))
+    tarry.do("replay", "work", "--from", iso(history[0]), "--no-wait")
+    running.wait_for_ledger(type=kind, did="work")
+    running.publish(live := shop_event(type=kind))
+    running.wait_for_ledger(id=live.id, did="work")
+    assert tarry.state("work")["replaying"] > 0
+
+    _, outcome = tarry.do("replay", "work", "--stop")
+    assert outcome["changed"]
+
+    def idle():
+        state = tarry.state("work")
+        return not (state["replaying"] or state["running"] or state["queued"])
+
+    wait_until(idle, 60)
+    processed(running, shop_event(type="work.last"))
+    assert len(set(ran(running, kind))) == len(ran(running, kind)) < len(history)
+
+
+def test_limit_and_rate_feed_a_replay_in_order(running, tarry, kind):
+    events = unheard(running, *(shop_event(type=kind, entity=kind) for _ in range(5)))
+    began = time.time()
+    tarry.do("replay", "work", "--type", kind, "--limit", 3, "--rate", "1/s")
+    assert ran(running, kind) == [event.id for event in events[:3]]
+    assert running.ledger(type=kind)[-1]["at"] >= began + 2
+
+
+def test_a_replay_after_compaction_keeps_the_first_order(running, tarry, kind):
+    a, b, c = processed(running, *(shop_event(type=kind, entity=kind) for _ in range(3)))
+    processed(running, a)
+    [new] = unheard(running, shop_event(type=kind, entity=kind))
+    unheard(running, new)
+    eager = {"min.compaction.lag.ms": "0", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    reconfigure(Cluster(running.settings), running.topics.events, eager)
+
+    def compacted():
+        running.publish(shop_event(type="filler", entity=kind))
+        keys = [record.key().decode() for record in records(running, running.topics.events)]
+        ours = [key[5:] for key in keys if key[5:] in (a.id, b.id, c.id, new.id)]
+        return ours == [b.id, c.id, a.id, new.id]
+
+    wait_until(compacted, 90)
+    assert tarry.json("events", "show", a.id)["body"].encode() == a.body
+    tarry.do("replay", "work", "--from", iso(a), "--type", kind, "--force")
+    assert ran(running, kind)[3:] == [a.id, b.id, c.id, new.id]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ((), "Say where to start"),
+        (("--from", "yesterdayish"), "is not a time"),
+        (("--from", "1h", "--until", "2h"), "Swap them"),
+        (("--from", "earliest", "--keep-keys"), "Add --force"),
+        (("--from", "0", "--partition", "7"), "Use 0 to 1"),
+        (("--status", "waiting", "--force"), "would select nothing"),
+    ],
+)
+def test_a_mistake_names_its_remedy(tarry, arguments, remedy):
+    assert remedy in tarry.refused("replay", "work", *arguments, "--yes")
