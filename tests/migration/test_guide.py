@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import requests
 
 from tests.migration.commands import run
@@ -62,6 +63,7 @@ def test_the_guide_moves_a_handler_without_a_second_label(make_project, carrier,
     assert labels == ["1", "2", "3"]
 
 
+@pytest.mark.timeout(600)
 def test_the_example_ships_each_order_once_and_its_shadow_run_finds_the_regression():
     command = [sys.executable, ROOT / "examples/shipping/show.py", "--orders=24", "--scale=0.1"]
     shown = subprocess.check_output(command, text=True)

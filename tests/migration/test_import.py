@@ -71,6 +71,12 @@ def test_history_that_is_imported_beside_a_worker_never_runs(project):
     wait_until(lambda: rows(project, "ship")["old0"].duplicates == 1)
     assert ran(project, "old") == []
 
+    replay = ("replay", "ship", "--from", "earliest", "--id", "old7", "--yes")
+    assert run_json(project, *replay)["preview"]["count"] == 0
+    run(project, *replay, "--force", "--code-version", "import")
+    project.wait_for_ledger(id="old7")
+    assert ran(project, "old") == [("old7", "ship")]
+
 
 def test_with_run_each_event_runs_once_and_no_grace_period_starts_again(project):
     events = history(project, "missed", 3)

@@ -135,13 +135,16 @@ class HistoryFile:
 
 def _fields(line: bytes) -> dict[str, Any]:
     """The line's values, with the body as bytes."""
+    if not line.startswith(b"{"):
+        raise ValueError(
+            "It is not a JSON object. Remove it, or if the file is one array, put its objects on a "
+            "line each: jq -c '.[]'"
+        )
     try:
         found = parse_json(line)
     except ValueError as error:
-        problem = str(error).replace("The body", "It")
-        raise ValueError(f"{problem} Each line holds one whole object: see `jq -c`.") from None
-    if not isinstance(found, dict):
-        raise ValueError("It is not a JSON object. To put an array's on a line each: jq -c '.[]'")
+        problem = str(error).replace("The body", "It").replace("line 1 column", "column")
+        raise ValueError(f"{problem} Fix it, and keep each object on one line.") from None
     fields = {}
     for name, value in found.items():
         if (key := _key(name)) in fields:
