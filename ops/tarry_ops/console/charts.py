@@ -48,7 +48,7 @@ def ack_figure(site: Site) -> Figure:
     history = [traffic.ack_p99 for traffic in site.vitals.ingest.history(source)]
     drawn = chart(history, _points(site), timed=True)
     if p99 is None:
-        return Figure("Ack p99", "none", "no deliveries in five minutes", None, drawn)
+        return Figure("Ack p99", "\N{EN DASH}", "no deliveries in five minutes", None, drawn)
     note = f"of {source}'s {duration(window)} window"
     return Figure("Ack p99", duration(p99), note, ack_level(p99, window), drawn)
 
@@ -60,7 +60,7 @@ def backlog_figures(
     history, points = site.vitals.backlog.history(name), _points(site)
 
     def series(field: str) -> Series:
-        return [None if point is None else getattr(point, field) for point in history]
+        return [None if point is None else int(getattr(point, field)) for point in history]
 
     def drawn(field: str) -> Chart:
         return chart(series(field), points, timed=field == "queue_age")
@@ -83,7 +83,7 @@ def backlog_figures(
     counters = {"duplicates": "Duplicate hits"} | ({"processed": "Processed"} if name else {})
     for field, title in counters.items():
         lately = int(sum(filter(None, series(field))))
-        note = f"lately, of {sum(getattr(state, field) for state in states):,} ever"
+        note = f"lately, {sum(getattr(state, field) for state in states):,} in all"
         figures.append(Figure(title, number(lately), note, None, drawn(field)))
     return figures
 

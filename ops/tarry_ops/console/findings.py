@@ -4,7 +4,7 @@ The thresholds are those of deploy/prometheus/alerts.yml.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -73,8 +73,11 @@ def about_source(
 
 
 def about_automations(
-    states: Sequence[ops.AutomationState], groups: Sequence[ops.DeadGroup]
+    states: Sequence[ops.AutomationState],
+    groups: Sequence[ops.DeadGroup],
+    why: Callable[[ops.AutomationState], str | None] = lambda state: None,
 ) -> Iterator[Finding]:
+    """`why` is asked about each automation that has stalled."""
     # One stopped worker is one problem, however many automations it ran.
     together = len(states) > 1 and not any(state.workers for state in states)
     if together:
@@ -83,8 +86,8 @@ def about_automations(
     for state in states:
         if stalled := _stalled(state, explained=together):
             level, title, advice = stalled
-            page = link("/automation", name=state.name)
-            yield Finding(level, f"{state.name} {title}", advice, state.owner, None, ("Open", page))
+            action = "Open", link("/automation", name=state.name)
+            yield Finding(level, f"{state.name} {title}", advice, state.owner, why(state), action)
         if state.lost:
             title = f"{counted(state.lost, 'record')} left the log before {state.name} read them"
             advice = "Check the topic's retention, and have the sender deliver that period again."
@@ -101,7 +104,7 @@ def _stalled(state: ops.AutomationState, *, explained: bool) -> tuple[Level, str
         else ""
     )
     if state.paused:
-        return "warning", "is paused", f"{late}See who paused it and why, then resume it."
+        return "warning", "is paused", f"{late}Its events wait until someone resumes it."
     if explained:
         return None
     if state.unattended:

@@ -1,6 +1,7 @@
 """The first screen, and the same for one automation."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,7 +23,7 @@ def overview(request: Request) -> Response:
     found = [
         *findings.about_servers(state, ingest.heard_at or site.started_at),
         *(finding for source in sources for finding in findings.about_source(*source, problems)),
-        *findings.about_automations(state.automations, groups),
+        *findings.about_automations(state.automations, groups, partial(_why, site.deployment)),
     ]
     backlog = charts.backlog_figures(site, state.automations, None, state.strays or 0)
     return render(
@@ -43,7 +44,8 @@ def automation(request: Request) -> Response:
     # One that was set up a moment ago is not in the sample.
     states = known or [s for s in ops.overview(deployment).automations if s.name == name]
     own = ops.Selection(automations=(name,))
-    found = findings.about_automations(states, ops.dead_groups(deployment, own))
+    groups = ops.dead_groups(deployment, own)
+    found = findings.about_automations(states, groups, partial(_why, deployment))
     return render(
         request,
         "automation",
@@ -52,6 +54,19 @@ def automation(request: Request) -> Response:
         figures=charts.backlog_figures(site, states, name),
         changes=ops.changes(deployment, name, limit=10),
     )
+
+
+def _why(deployment: ops.Deployment, state: ops.AutomationState) -> str | None:
+    """Who paused it, or the error that it keeps meeting."""
+    if state.paused:
+        for change in ops.changes(deployment, state.name):
+            if change.action == "pause":
+                reason = change.detail or "No reason given"
+                return f"{reason} ({change.who}, {change.at:%b %d %H:%M} UTC)"
+    elif state.halted:
+        retrying = ops.Selection(automations=(state.name,), statuses=("failed",))
+        return next((run.error for run in ops.list_runs(deployment, retrying, limit=1)), None)
+    return None
 
 
 def _worst_first(found: Iterable[findings.Finding]) -> list[findings.Finding]:

@@ -29,7 +29,7 @@ function tick() {
 function inUse() {
   const within = (selector) => [...main().querySelectorAll(selector)];
   return !getSelection().isCollapsed
-    || within(":focus").length > 0
+    || within(":focus-visible").length > 0
     || within("input").some((input) => input.value !== input.defaultValue)
     || within("[role=region]").some((box) => box.scrollTop || box.scrollLeft);
 }
@@ -42,8 +42,12 @@ async function refresh() {
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     const fresh = page.querySelector("main[data-now]");
     stale.hidden = fresh !== null;
-    if (fresh && !inUse()) main().replaceWith(fresh);
-    if (fresh) document.title = page.title;
+    if (fresh) {
+      const held = inUse();
+      document.getElementById("held").hidden = !held;
+      document.title = page.title;
+      if (!held) main().replaceWith(fresh);
+    }
   } catch {
     stale.hidden = false;
   }
