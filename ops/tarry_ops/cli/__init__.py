@@ -1,11 +1,14 @@
 """The `tarry` command. Modules here import what they need inside their commands, to start fast."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
 import typer
 
 from tarry.errors import TarryError
+from tarry.runtime import tune_garbage_collector
 
 # Each of these modules has a Typer called `app`. Help lists their commands in this order.
 _COMMAND_MODULES = [
@@ -37,6 +40,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # A short command would spend a fifth of its time collecting among its imports and at exit.
+    tune_garbage_collector()
+    atexit.register(gc.freeze)
     try:
         build_app()(prog_name="tarry")
     except TarryError as error:
