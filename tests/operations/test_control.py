@@ -1,8 +1,12 @@
 """Status, events, pause and cancel, on the store that `tarry dev` uses."""
 
 import json
+import os
+import re
+import subprocess
 import threading
 import time
+from contextlib import suppress
 from datetime import datetime
 from uuid import uuid4
 
@@ -182,9 +186,13 @@ def test_a_pause_drains_and_keeps_events_and_unread_ones_can_be_cancelled(runnin
 
 @pytest.mark.parametrize(("fails", "status"), [(True, "cancelled"), (False, "processed")])
 def test_an_attempt_under_way_finishes_and_is_not_retried(running, tarry, fails, status):
-    running.publish(event := shop_event(type="work", held=True, fails=fails))
+    event = shop_event(type="work", held=True, fails=fails)
+    event.received_micros -= 1000 * 10**6
+    running.publish(event)
     wait_until(lambda: journey(tarry, event)["run"]["running"])
-    assert tarry.state("work")["running"] == 1
+    state = tarry.state("work")
+    assert state["running"] == 1
+    assert state["queue_age"] < 1000
 
     def release():
         wait_until(lambda: query(running, select(tables.orders)))
@@ -205,6 +213,24 @@ def test_status_is_one_line_for_each_automation_from_the_real_command(running):
     assert refused.returncode == 1
     assert json.loads(refused.stdout)["outcome"] is None
     assert "add --yes" in refused.stderr
+
+
+def test_a_terminal_is_asked_and_shown_progress(running):
+    running.publish(event := shop_event(type="graced"))
+    wait_for_status(running, "graced", [event], "waiting")
+    ours, theirs = os.openpty()
+    os.write(ours, b"y\n")
+    command = [*running.tarry, "cancel", event.id]
+    options = {"cwd": running.directory, "env": running.env | {"TERM": "xterm"}}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, **options):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how a terminal says that the other end has closed
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert re.search(rb"To cancel: 1 event.*Go ahead\?.*100%.*Done: 1 of 1", shown, re.S)
+    assert rows(running, "graced")[event.id].status == "cancelled"
 
 
 def test_a_wrong_name_lists_the_right_ones(tarry):

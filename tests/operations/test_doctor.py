@@ -3,6 +3,7 @@ import re
 import shlex
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from tarry_ops.operations.retention import late_timers
 from tarry_processors.store import tables
 from tests.operations.operating import set_up_bare
 from tests.support.project import shop_event
+from tests.support.waiting import wait_until
 from tests.worker.looking import query, wait_for_no_lag, wait_for_status
 
 AUTOMATIONS = """
@@ -71,6 +73,18 @@ def test_doctor_finds_each_planted_fault_and_its_remedy_works(running, tarry):
         # No delay processor runs here.
         [held] = [running.topics.retry(bucket) for bucket in BUCKETS if bucket.name == "30m"]
         assert list(late_timers(deployment, time.time() + 3600)) == [held]
+
+
+def test_doctor_sees_that_this_machines_clock_is_off(tarry, monkeypatch):
+    fast = SimpleNamespace(time=lambda: time.time() + 600, sleep=time.sleep)
+    monkeypatch.setattr(doctor, "time", fast)
+    with tarry.deployment() as deployment:
+
+        def both():
+            found = " ".join(doctor._clocks(deployment))
+            return "The store's clock" in found and "'s clock and this one differ" in found
+
+        wait_until(both)
 
 
 def test_doctor_names_a_store_that_is_not_set_up(running, tmp_path):

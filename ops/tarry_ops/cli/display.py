@@ -24,6 +24,7 @@ _REMARKS = {
     "unread": "the automation has not read them yet",
     "new": "they have not run before; `when` may still pass over them",
     "processed": "they will run again",
+    "dead": "they will run again from the start, which a redrive would not",
     "overdue": "they are open, and will be woken",
 }
 _TO_INCLUDE = {
@@ -151,6 +152,8 @@ def outcome_lines(preview: Preview, outcome: Outcome) -> list[str]:
         before = min(preview.at, preview.selection.ran_before or preview.at)
         option = f" with --ran-before {before.isoformat()}" if ran else ""
         lines.append(f"To go on, give the command again{option}.")
+        if ran and "new" in preview.included:
+            lines.append("For the events that have never run, give it without that and --force.")
     return lines
 
 
@@ -171,7 +174,7 @@ def _journey_lines(journey: Journey, tracebacks: bool) -> list[str]:
         lines.append(f"  {count_of(run.duplicates, 'duplicate')} dropped")
     if tracebacks and journey.traceback:
         lines += [f"  | {line}" for line in journey.traceback.rstrip("\n").split("\n")]
-    elif run.error and not journey.history:
+    elif run.error and run.error not in (moment.detail for moment in journey.history):
         lines.append(f"  {run.error}")
     return lines
 

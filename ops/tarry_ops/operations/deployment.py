@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, Text, literal, select
+from sqlalchemy import ColumnElement, Executable, Text, event, literal, select
 
 from tarry.automations import glob_matcher
 from tarry.config import Settings
@@ -30,6 +30,8 @@ class Deployment:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = open_store(settings)
+        if self.store.dialect.is_postgres:
+            event.listen(self.store.engine, "connect", _without_jit)
         self.cluster = Cluster(settings)
         self.topics = self.cluster.topics
         self.partitions = range(settings.kafka.partitions)
@@ -97,6 +99,12 @@ class Deployment:
     def forgotten(self, keys: Iterable[str]) -> set[str]:
         key = tables.forgotten.c.key
         return {found for (found,) in self.read(select(key).where(self.among(key, keys)))}
+
+
+def _without_jit(connection: Any, _record: object) -> None:
+    """Compiling takes longer than any of these queries."""
+    connection.execute("SET jit = off")
+    connection.commit()
 
 
 def is_attended(lease: Any) -> bool:

@@ -17,6 +17,7 @@ from tarry.units import spoken
 from tarry_ops.operations.deployment import Deployment, is_attended
 from tarry_ops.operations.overview import is_head, overview
 from tarry_ops.operations.retention import late_timers
+from tarry_processors.continuity import misplaced, read_pins, replaced
 from tarry_processors.markers import Witness
 from tarry_processors.store import tables
 
@@ -25,6 +26,7 @@ _SKEW = 2.0
 # A timer or an event that is this late is not merely slow.
 LATE = 60.0
 _SAMPLE = 20
+_ACCEPT_LOSS = "Stop the workers and run `tarry setup --accept-loss`."
 _SET_CLOCKS = "Grace periods and quiet periods are off by as much. Run NTP on every host."
 
 
@@ -76,7 +78,8 @@ def _topics(deployment: Deployment) -> Iterator[str]:
 def _offsets(deployment: Deployment) -> Iterator[str]:
     """That Kafka and the store tell one story, and that no record was lost unread."""
     cluster, store_id = deployment.cluster, deployment.store.verify(deployment.settings)
-    log_id = cluster.require(deployment.topics.events).id
+    topics, pins = deployment.topics, read_pins(deployment.store)
+    gone = set(replaced(cluster, pins.retry_topic_ids))
     for id, automation in deployment.active().items():
         witness = Witness(cluster, automation.name, automation.first_name)
         # Kafka first: the store is then at least as new, unless it was rolled back.
@@ -84,11 +87,13 @@ def _offsets(deployment: Deployment) -> Iterator[str]:
         leases = deployment.leases()[id]
         for partition, lease in leases.items():
             witness.compare(seen[partition], store_id, lease.revision)
-        if any(lease.log_topic_id != log_id for lease in leases.values()):
-            yield (
-                f"The log was deleted and made again since {automation.name!r} last read it. Stop "
-                "the workers and run `tarry setup --accept-loss`."
-            )
+        due = topics.due(automation.first_name)
+        ids = {topics.events: leases[0].log_topic_id, due: leases[0].due_topic_id}
+        gone.update(replaced(cluster, ids))
+    for topic in sorted(gone):
+        yield f"The topic {topic} was deleted, with any events in it. {_ACCEPT_LOSS}"
+    for partition in misplaced(cluster, pins):
+        yield f"The log has events in partition {partition}, which no worker reads. {_ACCEPT_LOSS}"
     for state in overview(deployment).automations:
         if state.lost:
             yield (

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
 from msgspec import Struct
-from sqlalchemy import func, select, union
+from sqlalchemy import func, or_, select, union
 
 from tarry.errors import TarryError
 from tarry.kafka.cluster import TIMEOUT
@@ -87,15 +87,15 @@ def erase_rows(deployment: Deployment) -> set[str]:
     keys = {key for (key,) in deployment.read(select(_forgotten.key).where(~_forgotten.erased))}
     if not keys:
         return keys
-    # The rest of a burst still needs the steps that are kept under its first event.
-    unsettled = [
-        select(column).where(state, deployment.among(column, keys))
-        for state in (_runs.line.is_not(None), tables.IS_DEAD)
-        for column in (_runs.key, _runs.burst)
-    ]
-    ordered = select(tables.orders.c.key).where(deployment.among(tables.orders.c.key, keys))
+    unsettled = _runs.line.is_not(None), tables.IS_DEAD
+    needed = union(
+        select(_runs.key).where(deployment.among(_runs.key, keys), or_(*unsettled)),
+        # The rest of a burst still needs the steps that are kept under its first event.
+        *(select(_runs.burst).where(state, _runs.burst.is_not(None)) for state in unsettled),
+        select(tables.orders.c.key),
+    )
     with deployment.store.transaction() as connection:
-        waiting = set(connection.scalars(union(*unsettled, ordered)))
+        waiting = keys.intersection(connection.scalars(needed))
         ready = keys - waiting
         blank = tables.runs.update().where(deployment.among(_runs.key, ready))
         connection.execute(

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, and_, exists, func, or_, select
+from sqlalchemy import Connection, func, or_, select
 
 from tarry.errors import TarryError
 from tarry.event import Event
@@ -17,7 +17,7 @@ from tarry_ops.operations.selection import Selection
 from tarry_processors.store import tables
 from tarry_schemas import DecodeError
 
-_runs, _steps = tables.runs.c, tables.steps.c
+_runs, _steps, _orders = tables.runs.c, tables.steps.c, tables.orders.c
 
 
 class Redrive(Plan):
@@ -63,11 +63,16 @@ def plan_redrive(
     plan.options += ["overtaken"] * overtaken + ["uncertain"] * uncertain
     selection = selection.within("dead")
     doubts: dict[tuple[int, str], list[str]] = {}
-    for members in _dead_bursts(deployment, selection):
-        found = ["overtaken"] * any(row.overtaken for row in members)
-        found += ["uncertain"] * any(row.cause == "uncertain" for row in members)
+    active = _runs.automation.in_(deployment.active(selection.automations))
+    chosen = [*selection.conditions(deployment), active]
+    reached = _reached(deployment, chosen)
+    ordered = set(map(tuple, deployment.read(select(_orders.automation, _orders.key))))
+    for members in _dead_bursts(deployment, chosen):
+        last = members[-1]
+        later = reached.get((last.automation, last.source, last.entity), -1) > last.position
+        found = ["overtaken"] * later + ["uncertain"] * (last.cause == "uncertain")
         barred = [d for d in found if not (overtaken if d == "overtaken" else uncertain)]
-        if any(row.ordered for row in members):
+        if last[:2] in ordered:
             barred = ["already ordered"]
         for reason in barred:
             plan.left_out[reason] += len(members)
@@ -86,48 +91,46 @@ def plan_redrive(
     return plan
 
 
-def _dead_bursts(deployment: Deployment, selection: Selection) -> list[list[Any]]:
-    """The selected rows, oldest first: each alone, or with all the dead of its burst."""
-    automations = deployment.active(selection.automations)
-    chosen = and_(*selection.conditions(deployment), _runs.automation.in_(automations))
-    if any(automation.options["quiet"] for automation in automations.values()):
-        bursts = select(_runs.automation, _runs.burst).where(chosen, _runs.burst.is_not(None))
-        keys: dict[int, list[str]] = {}
-        for id, burst in deployment.read(bursts.distinct()):
-            keys.setdefault(id, []).append(burst)
-        whole = [(_runs.automation == id) & deployment.among(_runs.burst, keys[id]) for id in keys]
-        chosen = tables.IS_DEAD & or_(chosen, *whole)
+class _Letter(NamedTuple):
+    automation: int
+    key: str
+    partition: int
+    position: int
+    burst: str | None
+    source: str
+    entity: str
+    cause: str | None
 
-    # Once for each entity: once for each letter would be quadratic in a hot one.
-    entity = _runs.automation, _runs.source, _runs.entity
-    in_order = [id for id, automation in automations.items() if automation.options["ordered"]]
-    entities = select(*entity).where(chosen, _runs.automation.in_(in_order)).distinct().subquery()
-    other = tables.runs.alias().c
-    last = select(func.max(other.log_offset)).where(
-        other.entity == entities.c.entity,
-        other.automation == entities.c.automation,
-        other.source == entities.c.source,
-        other.status.not_in(("dead", "cancelled")),
-    )
-    latest = select(entities, last.scalar_subquery().label("offset")).cte()
-    latest = latest.prefix_with("MATERIALIZED")
-    orders = tables.orders.c
-    query = select(
-        _runs.automation,
-        _runs.key,
-        _runs.partition,
-        func.coalesce(_runs.log_offset, 0).label("position"),
-        _runs.burst,
-        _runs.cause,
-        (latest.c.offset > _runs.log_offset).label("overtaken"),
-        exists()
-        .where(orders.key == _runs.key, orders.automation == _runs.automation)
-        .label("ordered"),
-    ).outerjoin_from(tables.runs, latest, and_(*(c == latest.c[c.name] for c in entity)))
-    groups: dict[tuple[int, str], list[Any]] = {}
-    for row in deployment.read(query.where(chosen).order_by("position")):
-        groups.setdefault((row.automation, row.burst or row.key), []).append(row)
+
+def _dead_bursts(deployment: Deployment, chosen: Sequence[Any]) -> list[list[_Letter]]:
+    """The selected rows, oldest first: each alone, or with all the dead of its burst."""
+    position = func.coalesce(_runs.log_offset, 0).label("position")
+    query = select(*(_runs.get(name, position) for name in _Letter._fields))
+    letters = [_Letter(*row) for row in deployment.read(query.where(*chosen))]
+    if bursts := {(letter.automation, letter.burst) for letter in letters if letter.burst}:
+        members = deployment.read(query.where(tables.IS_DEAD, _runs.burst.is_not(None)))
+        letters = [letter for letter in letters if not letter.burst]
+        letters += [_Letter(*row) for row in members if (row.automation, row.burst) in bursts]
+    groups: dict[tuple[int, str], list[_Letter]] = {}
+    for letter in sorted(letters, key=lambda letter: letter.position):
+        groups.setdefault((letter.automation, letter.burst or letter.key), []).append(letter)
     return list(groups.values())
+
+
+def _reached(deployment: Deployment, chosen: Sequence[Any]) -> dict[tuple[Any, ...], int]:
+    """For each selected entity, the offset of its last event that has run or is going to.
+
+    Asking once for each letter would be quadratic in a busy entity, and so would a join on the
+    statistics from before a sudden flood of letters.
+    """
+    in_order = [id for id, known in deployment.active().items() if known.options["ordered"]]
+    selected = select(_runs.automation, _runs.source, _runs.entity)
+    entities = selected.where(*chosen, _runs.automation.in_(in_order)).distinct().subquery()
+    last = select(func.coalesce(func.max(_runs.log_offset), -1)).where(
+        *(_runs[column.name] == column for column in entities.c),
+        _runs.status.not_in(("dead", "cancelled")),
+    )
+    return {row[:3]: row[3] for row in deployment.read(select(entities, last.scalar_subquery()))}
 
 
 def _named(steps: Sequence[str]) -> Any:
