@@ -129,8 +129,7 @@ class _Repair:
                 self._find("A source was removed.", f"Skipped: its {count} unread events.")
         self._rescue = None
         if known is not None and self.report.found:
-            due_ranges = {n: range(at, self._due[n].stop) for n, at in self._due_offsets.items()}
-            self._rescue = Rescue(deployment, known, due_ranges, log_replaced=self.log_replaced)
+            self._rescue = Rescue(deployment, known, log_replaced=self.log_replaced)
         if self.report.found:
             self.report.consequences += self._costs()
 
@@ -213,9 +212,9 @@ class _Repair:
             if self._forgetful and rescue.open:
                 yield f"Repeated, if they have run since: {rescue.open} unfinished events."
             if rescue.found:
-                yield f"Rescued from the log: {len(rescue.found)} waiting events."
+                yield f"Rescued: {rescue.found} waiting events."
             if rescue.lost:
-                yield f"Lost, and listed in the DLQ: {len(rescue.lost)} waiting events."
+                yield f"Lost, and listed in the DLQ: {rescue.lost} waiting events."
 
     def _forget_positions(self, connection: Connection, id: int) -> None:
         """Old replays and redrives may have been carried out, or point into a log that is gone."""
