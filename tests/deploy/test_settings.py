@@ -10,6 +10,7 @@ import pytest
 from tarry.config import load_settings
 from tarry.errors import ConfigError, TarryError
 from tarry.kafka.clients import new_admin
+from tarry.kafka.cluster import Cluster, KafkaUnavailable
 from tarry.kafka.security import secured
 from tarry_ops.kafka_plan import plan, plan_lines
 
@@ -99,6 +100,15 @@ def test_clients_share_a_token_for_half_of_its_life(with_token_function, monkeyp
 
     settings = with_token_function("return f'at {time.time()}', time.time() + 100")
     assert [token_at(now) for now in (1000, 1049, 1050)] == ["at 1000", "at 1000", "at 1050"]
+
+
+def test_an_outage_of_the_token_service_counts_as_one_of_kafka(with_token_function, monkeypatch):
+    start = time.time()
+    body = f"assert time.time() < {start + 3000}; return 'token', {start + 3600}"
+    cluster = Cluster(with_token_function(body))
+    monkeypatch.setattr(time, "time", lambda: start + 3600)
+    with pytest.raises(KafkaUnavailable, match="raised AssertionError"):
+        cluster.committed("group", "topic", [0])
 
 
 def test_the_plan_prints_each_topic_and_acl(load):

@@ -17,6 +17,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 from tarry.config import Settings
 from tarry.errors import TarryError
 from tarry.kafka.clients import new_admin, new_consumer
+from tarry.kafka.security import NoToken
 from tarry.topics import Topics
 
 Answer = TypeVar("Answer")
@@ -59,6 +60,8 @@ class Cluster:
         """Turn the client's errors into one that says what failed and what to check."""
         try:
             yield
+        except NoToken as error:
+            raise KafkaUnavailable(f"Could not {what}. {error}") from None
         except KafkaException as error:
             raise KafkaUnavailable(
                 f"Could not {what} on Kafka at {self._settings.kafka.bootstrap}: "

@@ -15,6 +15,10 @@ from tarry.modules import import_all
 _LATEST_EXPIRY = 1e11
 
 
+class NoToken(TarryError):
+    """The token function failed. It may work later."""
+
+
 def secured(settings: Settings) -> dict[str, Any]:
     """The user's librdkafka settings, with the protocol that they imply."""
     given: dict[str, Any] = dict(settings.kafka.librdkafka)
@@ -77,7 +81,7 @@ class _Tokens:
         try:
             result = self._fetch(config)
         except Exception as error:
-            raise TarryError(
+            raise NoToken(
                 f"kafka.oauth_cb: {self._name} raised {type(error).__name__}: {error}. Fix it, or "
                 "check the service that it asks for tokens."
             ) from None
