@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,14 @@ log: FilteringBoundLogger = structlog.get_logger()
 
 # Set for each attempt. A function, so that an attempt that logs nothing pays nothing.
 log_fields: ContextVar[Callable[[], Mapping[str, Any]]] = ContextVar("log_fields", default=dict)
+
+
+class _Writer(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        with suppress(OSError):  # a full disk costs log lines, and must not stop the service
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def configure_logging(settings: "Settings") -> None:
@@ -40,7 +49,7 @@ def configure_logging(settings: "Settings") -> None:
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Writer(sys.stderr),
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler()
