@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from tarry.kafka.cluster import Cluster
 from tarry.kafka.provision import reconfigure
+from tarry_ops import operations
 from tarry_processors.store import tables
 from tests.operations.operating import ids, set_up_bare
 from tests.support.project import shop_event
@@ -164,6 +165,27 @@ def test_live_events_pass_a_long_replay_which_can_be_stopped(running, tarry, kin
     wait_until(idle, 60)
     processed(running, shop_event(type="work.last"))
     assert len(set(ran(running, kind))) == len(ran(running, kind)) < len(history)
+
+
+def test_an_interrupted_forced_replay_resumes_and_reruns_each_event_once(running, tarry, kind):
+    events = processed(running, *(shop_event(type=kind) for _ in range(5)))
+
+    def interrupt(done):
+        if done:
+            raise KeyboardInterrupt
+
+    with tarry.deployment() as deployment:
+        selection = operations.Selection(types=(kind,))
+        plan = operations.plan_replay(deployment, "work", selection, force=True)
+        outcome = operations.carry_out(deployment, plan, who="x", rate="1/s", progress=interrupt)
+    assert outcome.not_done
+    processed(running, shop_event(type="work.last"))  # by now any order it had read is written
+    wait_for_status(running, "work", events, "processed")
+    began = plan.preview.at.isoformat()
+    tarry.do("replay", "work", "--type", kind, "--force", "--ran-before", began)
+    wait_for_status(running, "work", events, "processed")
+    assert sorted(ran(running, kind)) == sorted(event.id for event in events * 2)
+    assert not query(running, select(tables.orders))
 
 
 def test_limit_and_rate_feed_a_replay_in_order(running, tarry, kind):
