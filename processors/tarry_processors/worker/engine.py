@@ -68,8 +68,13 @@ class Engine:
         self._debugging = shared.settings.log.level == "debug"
 
     @property
+    def must_renew_at(self) -> float:
+        """With nothing in hand it skips every other renewal, which is most of an idle worker."""
+        return self.renew_at + (0.0 if self.scheduler.memory.items else RENEW_EVERY)
+
+    @property
     def has_work(self) -> bool:
-        renewal = bool(self.scheduler.partitions) and time.monotonic() >= self.renew_at
+        renewal = bool(self.scheduler.partitions) and time.monotonic() >= self.must_renew_at
         return renewal or bool(self._flush_waiters) or self.scheduler.has_work
 
     def add(self, partition: Partition) -> None:

@@ -120,9 +120,9 @@ class Runner:
             engine.wake.clear()
             batch = self._feeds.take()
             if not (batch.positions or engine.has_work):
-                renewal = (
-                    engine.renew_at - time.monotonic() if scheduler.partitions else RENEW_EVERY
-                )
+                renewal = RENEW_EVERY
+                if scheduler.partitions:
+                    renewal = engine.must_renew_at - time.monotonic()
                 timer = asyncio.get_running_loop().call_later(renewal + 0.001, engine.wake.set)
                 await engine.wake.wait()
                 timer.cancel()
