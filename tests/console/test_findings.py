@@ -71,5 +71,5 @@ def test_a_silent_ingest_is_reported_unless_kafka_explains_it():
 
 
 def test_a_chart_leaves_a_gap_where_nothing_is_known():
-    drawn = chart([9, 0, 4, None, 2], 4, timed=False)
-    assert (drawn.line, drawn.peak) == ("M0 97V97H1V5H2M3 51V51H4", "4")
+    drawn = chart([None] * 116 + [0, 4, None, 2], timed=False)
+    assert (drawn.line, drawn.span, drawn.peak) == ("M6 97V97H7V5H8M9 51V51H10", "5m", "4")

@@ -1,5 +1,6 @@
 """Who gets in, what a confirmation does, and what bad input and outages get."""
 
+import html
 import re
 import time
 from contextlib import closing
@@ -25,6 +26,9 @@ from tarry import Reject, automation
 @automation(source="shop", types="order.paid", owner="fulfilment")
 async def ship(event):
     raise Reject("no address")
+
+@automation(source="shop", types="order.rated", when=lambda event: event.entity != "unwanted")
+async def thank(event): ...
 """
 MANUAL = (Path(__file__).parents[2] / "docs/console.md").read_text()
 PAGES = ["/", "/events", "/dlq", "/letters", "/rejections", "/changes", "/automation?name=ship"]
@@ -175,6 +179,15 @@ def test_a_confirmation_does_what_was_previewed_and_only_once(shop, visitor, dep
     assert change.who == f"console from {LOOPBACK}"
 
 
+@pytest.mark.parametrize(("entity", "status"), [("wanted", "processed"), ("unwanted", "skipped")])
+def test_an_events_page_offers_to_replay_just_that_event(shop, visitor, entity, status):
+    shop.publish(*(shop_event(f"{entity}-{n}", type="order.rated", entity=entity) for n in "12"))
+    wait_until(lambda: f"thank {status}" in visitor.read("/event", id=f"{entity}-1"))
+    page = visitor.get("/event", id=f"{entity}-1").body.decode()
+    [address] = re.findall(r'href="(/replay[^"]*)"', page)
+    wait_until(lambda: "Replay 1 event?" in visitor.read(html.unescape(address)))
+
+
 def test_a_long_list_is_paged_without_gaps(shop, visitor):
     ids = {f"many-{n}" for n in range(60)}
     shop.publish(*(shop_event(id, entity="many") for id in ids))
@@ -196,6 +209,15 @@ def test_the_largest_payload_makes_a_small_page_and_a_whole_download(shop, visit
     assert download.headers["content-type"] == "application/octet-stream"
 
 
+def test_a_forgotten_event_shows_no_payload(shop, visitor, deployment):
+    make_dead(shop, deployment, "erased", name="a private matter")
+    assert "a private matter" in visitor.read("/event", id="erased")
+    ops.forget(deployment, ops.ForgetPlan(deployment, ops.Selection(ids=("erased",))), who="test")
+    page = visitor.read("/event", id="erased")
+    assert ("Forgotten" in page, "a private matter" in page) == (True, False)
+    assert visitor.get("/payload", id="erased").status == 404
+
+
 def test_an_unparseable_body_is_shown_with_its_odd_bytes_spelled_out(shop, visitor, deployment):
     body = b'{"a": \xff\x00' + "\u202e".encode()
     assert shop.post_raw(body, signed_headers("broken", body)).status == 400
@@ -208,7 +230,7 @@ def test_an_unparseable_body_is_shown_with_its_odd_bytes_spelled_out(shop, visit
 @pytest.mark.parametrize(
     ("path", "words"),
     [
-        ("/automation?name=absent", "There are: ship"),
+        ("/automation?name=absent", "There is no automation"),
         ("/event?id=absent", "There is no event 'absent'"),
         ("/events?statuses=gone", "There is no status 'gone'"),
         ("/events?page=-1", "whole number"),

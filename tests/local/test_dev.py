@@ -37,7 +37,7 @@ def home(module_workspace):
 @pytest.fixture(scope="module")
 def dev(home):
     service = home.start("dev")
-    wait_until(lambda: "Ready in" in service.output)
+    wait_until(lambda: "Console: " in service.output, 60)
     return service
 
 
@@ -75,7 +75,6 @@ def test_an_event_sent_once_ready_reaches_its_handler(home, dev):
 
 
 def test_the_printed_link_opens_the_console(dev):
-    wait_until(lambda: "Console: " in dev.output)
     port, path = re.search(r"Console: http://127.0.0.1:(\d+)(\S+)", dev.output).groups()
     cookie = request(int(port), "GET", path).headers["set-cookie"].partition(";")[0]
     assert b"later" in request(int(port), "GET", "/", headers={"cookie": cookie}).body

@@ -35,10 +35,13 @@ def redrive(request: Request) -> Response:
 
 def replay(request: Request) -> Response:
     query = request.query_params
+    # Spares reading the whole log for one event that has no row.
+    offset = count_in(query, "offset", least=0)
     plan = ops.plan_replay(
         Site.of(request).deployment,
         query.get("automations", ""),
         selection_in(query),
+        offsets=None if offset is None else range(offset, offset + 1),
         force="force" in query,
         keep_keys="keep_keys" in query,
         limit=count_in(query, "limit"),

@@ -69,7 +69,7 @@ def _outage(request: Request, error: Exception) -> Response:
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    return problem(request, 400, "That cannot be done", str(error))
+    return problem(request, 400, "That did not work", str(error))
 
 
 def _no_such_page(request: Request, error: Any) -> Response:

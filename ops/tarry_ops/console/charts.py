@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 from tarry.senders import reply_window
 from tarry_ops import operations as ops
@@ -11,6 +11,7 @@ from tarry_ops.console.rendering import counted, duration, number
 from tarry_ops.console.site import Site
 from tarry_ops.traffic import STEP, Traffic
 
+UNKNOWN = "\N{EN DASH}"
 _FEWEST_POINTS = 10
 Series = Sequence[float | None]
 
@@ -46,9 +47,9 @@ def ack_figure(site: Site) -> Figure:
     timed = [(t.ack_p99, s, w) for s, w, t in source_traffic(site) if t.ack_p99 is not None]
     p99, source, window = max(timed, key=lambda f: f[0] / f[2], default=(None, None, 0.0))
     history = [traffic.ack_p99 for traffic in site.vitals.ingest.history(source)]
-    drawn = chart(history, _points(site), timed=True)
+    drawn = chart(history, timed=True)
     if p99 is None:
-        return Figure("Ack p99", "\N{EN DASH}", "no deliveries in five minutes", None, drawn)
+        return Figure("Ack p99", UNKNOWN, "no deliveries in five minutes", None, drawn)
     note = f"of {source}'s {duration(window)} window"
     return Figure("Ack p99", duration(p99), note, ack_level(p99, window), drawn)
 
@@ -57,13 +58,13 @@ def backlog_figures(
     site: Site, states: Sequence[ops.AutomationState], name: str | None, strays: int = 0
 ) -> list[Figure]:
     """Of the automation with this name, or of all."""
-    history, points = site.vitals.backlog.history(name), _points(site)
+    history = site.vitals.backlog.history(name)
 
     def series(field: str) -> Series:
         return [None if point is None else int(getattr(point, field)) for point in history]
 
     def drawn(field: str) -> Chart:
-        return chart(series(field), points, timed=field == "queue_age")
+        return chart(series(field), timed=field == "queue_age")
 
     age, oldest = max(((int(s.queue_age), s.name) for s in states), default=(0, ""))
     overdue = f"overdue in {oldest}" if age else "nothing is overdue"
@@ -88,23 +89,17 @@ def backlog_figures(
     return figures
 
 
-def chart(series: Series, points: int, *, timed: bool) -> Chart:
+def chart(series: Series, *, timed: bool) -> Chart:
+    known = len(list(dropwhile(lambda value: value is None, series)))
+    points = max(_FEWEST_POINTS, known + known % 2)  # whole minutes
     series = series[-points:]
     peak = max(filter(None, series), default=0)
     line = area = ""
-    for known, run in groupby(enumerate(series), lambda point: point[1] is not None):
-        if known:
+    for present, run in groupby(enumerate(series), lambda point: point[1] is not None):
+        if present:
             steps = [(x, 97 - 92 * (value or 0) / (peak or 1)) for x, value in run]
             start, top = steps[0]
             path = f"M{start} {top:.0f}" + "".join(f"V{y:.0f}H{x + 1}" for x, y in steps)
             line, area = line + path, f"{area}{path}V100H{start}Z"
     highest = duration(peak) if timed else number(int(peak))
     return Chart(points, line, area, duration(points * STEP), highest if peak else None)
-
-
-def _points(site: Site) -> int:
-    """The same for every chart, so that they can be read side by side."""
-    pairs = zip(site.vitals.backlog.history(), site.vitals.ingest.history(), strict=True)
-    known = [backlog is not None or traffic.accepted > 0 for backlog, traffic in pairs]
-    points = len(known) - known.index(True) if any(known) else 0
-    return max(1, -(-points // _FEWEST_POINTS)) * _FEWEST_POINTS

@@ -45,7 +45,7 @@ def age_level(age: float) -> Level | None:
 
 def about_servers(overview: ops.Overview, ingest_heard_at: float) -> Iterator[Finding]:
     if overview.kafka_error:
-        advice = "Ingest answers 503 and automations wait. Run `tarry doctor`."
+        advice = "While it is away, ingest answers 503 and automations wait. Run `tarry doctor`."
         yield Finding("critical", "Kafka does not answer", advice, quote=overview.kafka_error)
     elif (silence := time.time() - ingest_heard_at) > _INGEST_SILENT:
         advice = "Senders may be getting no reply. Start `tarry ingest`, or read its log."

@@ -1,6 +1,7 @@
 """The first screen, and the same for one automation."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from starlette.requests import Request
@@ -26,13 +27,18 @@ def overview(request: Request) -> Response:
         *findings.about_automations(state.automations, groups, partial(_why, site.deployment)),
     ]
     backlog = charts.backlog_figures(site, state.automations, None, state.strays or 0)
+    ack = charts.ack_figure(site)
+    if state.kafka_error:
+        ack = replace(ack, value=charts.UNKNOWN, note="unknown without Kafka")
+        backlog[0] = replace(backlog[0], note="or more: the log is unseen")
     return render(
         request,
         "overview",
         state=state,
         findings=_worst_first(found),
-        figures=[charts.ack_figure(site), *backlog],
+        figures=[ack, *backlog],
         sources=sources,
+        age_level=findings.age_level,
     )
 
 

@@ -1,7 +1,6 @@
 """Turns selections into addresses and back. Event text is never part of a path."""
 
 import re
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -18,17 +17,15 @@ _TIMES = ("received_after", "received_before", "ran_after", "ran_before")
 def selection_in(query: QueryParams) -> ops.Selection:
     """A field that was left blank selects anything."""
     given: dict[str, Any] = {name: tuple(filter(None, query.getlist(name))) for name in _LISTS}
-    times: dict[str, datetime] = {
-        name: ops.read_time(text) for name in _TIMES if (text := query.get(name, "").strip())
-    }
-    return ops.Selection(**given | times, error=query.get("error") or None)
+    given |= {name: ops.read_time(text) for name in _TIMES if (text := query.get(name, "").strip())}
+    return ops.Selection(**given, error=query.get("error") or None)
 
 
-def count_in(query: QueryParams, name: str) -> int | None:
+def count_in(query: QueryParams, name: str, *, least: int = 1) -> int | None:
     if not (text := query.get(name, "").strip()):
         return None
-    if not re.fullmatch("[1-9][0-9]{0,8}", text):
-        raise TarryError(f"The {name} must be a whole number from 1, not {text!r}.")
+    if not re.fullmatch("[0-9]{1,15}", text) or int(text) < least:
+        raise TarryError(f"The {name} must be a whole number from {least}, not {text!r}.")
     return int(text)
 
 

@@ -138,7 +138,7 @@ class Stack:
         return settings.console.port if chosen else self._spare_port
 
     def _service_environment(self, settings: Settings) -> dict[str, str]:
-        behind_ingest = [s.ready_url for s in self._services if s.name != "ingest"]
+        behind_ingest = [s.ready_url for s in self._services if s.name in ("delay", "worker")]
         return self._environment | {
             "PYTHONUNBUFFERED": "1",
             "TARRY_CONFIG": str(settings.path),
