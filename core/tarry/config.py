@@ -80,7 +80,7 @@ class WorkerSettings(Section):
 class ConsoleSettings(Section):
     host: str = "127.0.0.1"
     port: Port = 8001
-    token_env: str | None = Field(None, repr=False)
+    token_env: str | None = Field(default=None, repr=False)
     token_file: str | None = None
     # Names by which browsers reach it, besides localhost and IP addresses.
     allowed_hosts: tuple[str, ...] = ()

@@ -120,7 +120,7 @@ class BlockingContext(_Facts):
             answer, function = call
             try:
                 answer.set_result(without_exit(function))
-            except Exception as error:
+            except BaseException as error:  # a nested effect ends a stopped attempt with one
                 answer.set_exception(error)
         return done.result()
 

@@ -177,6 +177,24 @@ def test_a_burst_is_redriven_whole(running, tarry):
     assert [e["burst"] for e in running.ledger(did="settle")] == [[e.id for e in events]] * 2
 
 
+def test_a_redrive_of_many_bursts_splits_none(running, tarry):
+    def sheets():
+        runs = running.ledger(did="settle")
+        return sorted(run["burst"] for run in runs if run["entity"].startswith("many-"))
+
+    (running.directory / "fixed-edit").unlink(missing_ok=True)
+    events = [shop_event(type="edit", entity=f"many-{n % 30}", fails="yes") for n in range(1200)]
+    running.publish(*events)
+    wait_for_status(running, "settle", events, "dead", 90)
+    bursts = sheets()
+    running.write("fixed-edit", "")
+
+    tarry.do("dlq", "redrive", "--automation", "settle")
+
+    wait_for_status(running, "settle", events, "processed", 90)
+    assert sheets() == sorted(bursts * 2)
+
+
 def test_limit_takes_the_oldest_and_says_how_to_go_on(running, tarry, kind):
     events = bury(running, kind, 3, entity=kind)
     told = tarry("dlq", "redrive", "--type", kind, "--limit", 2, "--yes")

@@ -1,43 +1,11 @@
 """When things run, to the second, on the plugin's clock."""
 
-import sys
-import textwrap
-import uuid
-from contextlib import ExitStack
 from datetime import timedelta
 from itertools import pairwise
 
 import pytest
 
-from tarry_ops.testing import Pipeline
-
-URL = "https://api.example/things"
-
-
-@pytest.fixture
-def start(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-
-    def start(options="", body="pass"):
-        name = f"m{uuid.uuid4().hex}"
-        (tmp_path / "tarry.toml").write_text(
-            f'automations = ["{name}"]\n[sources.shop]\nprovider = "standard"\nsecret_env = "S"'
-        )
-        (tmp_path / f"{name}.py").write_text(
-            f"from tarry import *\nURL = {URL!r}\n@resource\ndef pool(): yield 'real'\n"
-            f"@automation(source='shop', types='x', {options})\n"
-            f"async def act(event, ctx):\n{textwrap.indent(textwrap.dedent(body), '    ')}"
-        )
-        pipeline = stack.enter_context(Pipeline(tmp_path / "tarry.toml"))
-        pipeline.began, pipeline.module = pipeline.now, sys.modules[name]
-        return pipeline
-
-    with ExitStack() as stack:
-        yield start
-
-
-def send(pipeline, entity="a", type="x", **fields):
-    pipeline.send("shop", type=type, entity=entity, **fields)
+from tests.plugin.sending import URL, send
 
 
 def seconds(pipeline):
@@ -132,22 +100,16 @@ def test_a_long_outage_kills_no_event(start):
     assert pipeline.dead_letters == []
 
 
-def test_a_post_whose_body_changes_between_attempts_is_not_guessed_at(start):
-    pipeline = start(body="await ctx.http.post(URL, json=ctx.attempt); raise ValueError")
-    pipeline.http.reply("POST", URL)
-    send(pipeline)
-    pipeline.advance("1m")
+def test_events_that_always_answer_500_do_not_pause_the_healthy_ones(start):
+    pipeline = start("attempts=5", "await ctx.http.get(f'{URL}/{event.entity}')")
+    pipeline.http.reply("GET", f"{URL}/good*")
+    pipeline.http.reply("GET", f"{URL}/bad*", status=500)
+    for n in range(12):
+        send(pipeline, f"bad{n}")
+        send(pipeline, f"good{n}")
+    pipeline.advance("1h")
 
-    assert len(pipeline.http.calls) == 1
-    assert [letter.cause for letter in pipeline.dead_letters] == ["uncertain"]
-
-
-def test_event_text_cannot_add_a_header(start):
-    pipeline = start(body="await ctx.http.get(URL, headers={'x-note': event.data['note']})")
-    pipeline.send("shop", {"type": "x", "note": "a\r\nAuthorization: b"})
-
-    assert pipeline.http.calls == []
-    assert "control character" in pipeline.dead_letters[0].error
+    assert [letter.attempts for letter in pipeline.dead_letters] == [5] * 12
 
 
 def test_a_call_without_an_answer_fails_the_test(start):

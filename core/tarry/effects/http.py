@@ -1,6 +1,7 @@
 """`ctx.http`: requests that a retry does not repeat."""
 
 import itertools
+import re
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
@@ -18,6 +19,11 @@ Reply = TypeVar("Reply")
 Pending = Coroutine[Any, Any, Response]
 
 _NOT_IDEMPOTENT = frozenset({"POST", "PATCH"})
+_WORD = re.compile(r"(?=.*[g-z])[a-z_.-]+")
+# Headers that may differ between two attempts at the same call.
+_CHANGING = re.compile(
+    "auth|token|key|secret|signature|cookie|date|time|nonce|trace|baggage|request-id|correlation"
+)
 
 
 class Options(TypedDict, total=False):
@@ -97,7 +103,10 @@ async def _perform(journal: Journal, request: Request, options: Options) -> Resp
     digest = request_digest(request)
     idempotent = options.get("idempotent", request.method not in _NOT_IDEMPOTENT)
     steps = await host.steps()
-    name = options.get("name") or _name_for(request, digest, idempotent, steps, journal.claimed)
+    recoverable = "recover" in options and not idempotent
+    name = options.get("name") or _name_for(
+        request, digest, steps, journal.claimed, idempotent=idempotent, recoverable=recoverable
+    )
     name = journal.claim(name)
     key = str(uuid.uuid5(uuid.UUID(host.idempotency_key), name))
     headers = {"idempotency-key": key, **request.headers}
@@ -120,7 +129,7 @@ async def _perform(journal: Journal, request: Request, options: Options) -> Resp
     if idempotent:
         result = await journal.until_done(name, send, digest)
     else:
-        recover = look_up if "recover" in options else None
+        recover = look_up if recoverable else None
         result = await journal.at_most_once(name, send, recover, digest)
     return msgspec.convert(result, Response)
 
@@ -136,16 +145,29 @@ async def _send(journal: Journal, request: Request) -> Response:
 
 
 def _name_for(
-    request: Request, digest: str, idempotent: bool, steps: Mapping[str, Step], claimed: set[str]
+    request: Request,
+    digest: str,
+    steps: Mapping[str, Step],
+    claimed: set[str],
+    *,
+    idempotent: bool,
+    recoverable: bool,
 ) -> str:
     """Match a call to its record from an earlier attempt: by content, or else by order."""
     outer = scope.get()
-    stem = f"{outer}{request.label} {digest_of(urlsplit(request.url).path.encode())[:8]} #"
-    earlier = sorted(name for name in steps.keys() - claimed if name.startswith(stem))
+    path = urlsplit(request.url).path
+    if request.method in _NOT_IDEMPOTENT:
+        # A part that is not a plain word may be an ID that each attempt makes anew.
+        path = "/".join(part if _WORD.fullmatch(part) else "*" for part in path.split("/"))
+    stem = f"{outer}{request.label} {digest_of(path.encode())[:8]} #"
+    earlier = sorted(name for name in steps.keys() - claimed if _is_numbered(name, stem))
     for name in earlier:
         if steps[name].request_digest == digest:
             return name.removeprefix(outer)
-    sent = {name for name in earlier if steps[name].state != "failed"}
+    in_doubt = [name for name in earlier if steps[name].state in ("started", "cleared")]
+    if recoverable and len(in_doubt) == len(earlier) == 1:
+        return in_doubt[0].removeprefix(outer)  # its recover says whether it is still needed
+    sent = {name for name in earlier if steps[name].state in ("started", "done")}
     # A changed PUT or DELETE is safe to send, so it passes over the records of earlier ones.
     taken = claimed if request.method in _NOT_IDEMPOTENT else claimed | sent
     name = next(name for n in itertools.count(1) if (name := f"{stem}{n}") not in taken)
@@ -159,5 +181,11 @@ def _name_for(
     return name.removeprefix(outer)
 
 
+def _is_numbered(name: str, stem: str) -> bool:
+    return name.startswith(stem) and name.removeprefix(stem).isdigit()
+
+
 def request_digest(request: Request) -> str:
-    return digest_of(request.url.encode() + b"\n" + request.body)
+    """What tells one call from another. A header can, as when it names the tenant."""
+    headers = sorted(pair for pair in request.headers.items() if not _CHANGING.search(pair[0]))
+    return digest_of(msgspec.json.encode([request.url, headers]) + request.body)

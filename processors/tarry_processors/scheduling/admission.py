@@ -144,8 +144,7 @@ class Admission:
         row = item.row
         row.generation += not same_keys
         row.has_steps = False
-        if not same_keys:
-            row.burst = None
+        row.burst = None  # a replay brings its members one by one, so it must form anew
         item.partition.writes.forgotten_steps.append(row.key)
 
     def _reopen(self, item: Item, why: str, reply: Reply, now: float) -> None:

@@ -12,12 +12,15 @@ from tarry_processors.scheduling.suspicion import group_size
 
 # The store grants start times this far ahead, and one that goes unused for as long is void.
 PERMIT_WINDOW = 0.25
+# A burst that has waited for its start time must first be judged quiet again.
+_TIME_TO_JUDGE = 5.0
 
 
 class Dispatch:
     def __init__(self, automation: Automation) -> None:
         self._concurrency = automation.concurrency
         self._limited = automation.interval > 0
+        self._permit_life = PERMIT_WINDOW + (_TIME_TO_JUDGE if automation.quiet else 0.0)
         self._timers: list[tuple[float, int, Item]] = []
         self._tiebreak = itertools.count()
         self._suspects: deque[Item] = deque()
@@ -84,7 +87,7 @@ class Dispatch:
 
     def _permitted(self, now: float) -> bool:
         permits = self.permits
-        while permits and permits[0] < now - PERMIT_WINDOW:
+        while permits and permits[0] < now - self._permit_life:
             permits.popleft()
         return bool(permits) and permits[0] <= now
 

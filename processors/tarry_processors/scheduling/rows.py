@@ -162,6 +162,7 @@ class Reply:
     bodies: dict[str, bytes] = field(default_factory=dict)
     swept: dict[int, list[str]] = field(default_factory=dict)
     orders: list[tuple[str, int, Action]] = field(default_factory=list)
+    more_orders: bool = False
     reruns: dict[str, Action] = field(default_factory=dict)
     permits: list[float] = field(default_factory=list)
     controls: Controls | None = None

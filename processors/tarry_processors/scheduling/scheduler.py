@@ -206,13 +206,13 @@ class Scheduler:
         if head.partition.lost:
             return
         if failure is None:
-            breaker.reached()
+            breaker.reached(now)
             self._outcomes.succeed(start.items, now)
             return
         if failure.unavailable:
-            breaker.unavailable(head.row.source, head.row.entity, now, probe=start.probe)
+            breaker.unavailable(head.row, now, probe=start.probe)
         elif failure.cause != "interrupted":
-            breaker.reached()
+            breaker.reached(now)
         self._outcomes.fail(start.items, failure, now, outage=breaker.open)
 
     def needing_end(self) -> list[Partition]:
@@ -321,7 +321,7 @@ class Scheduler:
         if reply.controls is not None:
             self.controls = reply.controls
             self._orders_left |= reply.controls.actions & {"cancel", "redrive"}
-        if len(reply.orders) < PAGE and self.partitions.keys() <= set(request.partitions):
+        if not reply.more_orders and self.partitions.keys() <= set(request.partitions):
             self._orders_left -= set(request.actions)
         for key, number, action in reply.orders:
             if (partition := self.partitions.get(number)) is not None:

@@ -27,6 +27,7 @@ from tarry_processors.store.writer import Writer
 
 RUN_COLUMNS = [tables.runs.c[name] for name in Run.__struct_fields__]
 _PENDING_ACTIONS: tuple[Action, ...] = ("cancel", "redrive")
+_BURSTS_PER_PAGE = 20
 
 
 class Exchange:
@@ -81,7 +82,7 @@ class Exchange:
         if request.controls:
             reply.controls = self._read_controls(connection)
         if request.actions:
-            reply.orders = self._read_orders(connection, request)
+            self._read_orders(connection, request, reply)
         if request.replayed:
             found = _fetch(connection, self._reruns, request.replayed)
             reply.reruns = {key: action for key, action in found if action.startswith("rerun")}
@@ -124,14 +125,38 @@ class Exchange:
             controls.replays = [Replay(*fields) for fields in connection.execute(query)]
         return controls
 
-    def _read_orders(self, connection: Connection, request: Request) -> list[Any]:
+    def _read_orders(self, connection: Connection, request: Request, reply: Reply) -> None:
         orders = tables.orders
+        in_bursts = bool(self._automation.quiet) and request.actions == ["redrive"]
+        page = _BURSTS_PER_PAGE if in_bursts else PAGE
         query = select(orders.c.key, orders.c.partition, orders.c.action).where(
             orders.c.automation == self._id,
             orders.c.action.in_(request.actions),
             orders.c.partition.in_(request.partitions),
         )
-        return list(connection.execute(query.order_by(orders.c.position).limit(PAGE)))
+        found: list[Any] = list(connection.execute(query.order_by(orders.c.position).limit(page)))
+        reply.more_orders = len(found) == page
+        reply.orders = self._whole_bursts(connection, found) if in_bursts else found
+
+    def _whole_bursts(self, connection: Connection, orders: list[Any]) -> list[Any]:
+        """A burst shares its steps, so a part that ran alone would finish them for the rest."""
+        runs = tables.runs
+        ordered = [Run(*row) for row in _fetch(connection, self._rows, [o[0] for o in orders])]
+        frozen = [row for row in ordered if row.burst is not None and row.status == "dead"]
+        query = select(runs.c.key, runs.c.partition, runs.c.burst).where(
+            runs.c.automation == self._id,
+            runs.c.entity.in_({row.entity for row in frozen}),
+            runs.c.burst.in_({row.burst for row in frozen}),
+            tables.IS_DEAD,
+        )
+        members = defaultdict(list)
+        for key, partition, burst in connection.execute(query.order_by(runs.c.log_offset)):
+            members[burst].append((key, partition, "redrive"))
+        burst_of = {row.key: row.burst for row in frozen}
+        whole = []
+        for order in orders:
+            whole += members.pop(burst_of[order[0]], []) if order[0] in burst_of else [order]
+        return whole
 
     def _sweep(self, connection: Connection, partition: int, after: str) -> list[str]:
         runs = tables.runs

@@ -6,6 +6,7 @@ its key and finds it taken.
 
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -24,6 +25,10 @@ _preparing = threading.Lock()
 
 class LeaseLost(BaseException):
     """Another worker owns the event now. Not an Exception, so that no handler swallows it."""
+
+
+class _Committed(Exception):
+    """An earlier attempt's transaction has the marker."""
 
 
 def in_store(
@@ -68,9 +73,11 @@ def in_user_database(db: Engine, marker: str, work: Work, now: float, timeout: f
     with db.connect() as connection:
         with _preparing:
             _prepare(connection)
-        if (known := _claim(connection, marker, now, timeout)) is not None:
-            return known
-        return _complete(connection, marker, work(connection))
+        # Inside this block SQLAlchemy refuses to go on after the function's own rollback.
+        with suppress(_Committed), connection.begin():
+            _claim(connection, marker, now, timeout)
+            return _complete(connection, marker, work(connection))
+        return _recall(connection, marker)
 
 
 async def in_async_user_database(
@@ -78,13 +85,16 @@ async def in_async_user_database(
 ) -> str:
     async with db.connect() as connection:
         await connection.run_sync(_prepare)
-        known: str | None = await connection.run_sync(_claim, marker, now, timeout)
-        if known is not None:
-            return known
-        return str(await connection.run_sync(_complete, marker, await work(connection)))
+        with suppress(_Committed):
+            async with connection.begin():
+                await connection.run_sync(_claim, marker, now, timeout)
+                return str(await connection.run_sync(_complete, marker, await work(connection)))
+        return str(await connection.run_sync(_recall, marker))
 
 
 def _prepare(connection: Connection) -> None:
+    # On an autocommit engine the marker would commit alone, and a failure would skip the work.
+    connection.execution_options(isolation_level=connection.get_isolation_level())
     if connection.engine in _prepared:
         return
     try:
@@ -97,24 +107,21 @@ def _prepare(connection: Connection) -> None:
     _prepared.add(connection.engine)
 
 
-def _claim(connection: Connection, marker: str, now: float, timeout: float) -> str | None:
-    """Begin the transaction with its marker, or return the result of the one that committed."""
-    # On an autocommit engine the marker would commit alone, and a failure would skip the work.
-    connection.execution_options(isolation_level=connection.get_isolation_level())
-    connection.begin()
+def _claim(connection: Connection, marker: str, now: float, timeout: float) -> None:
     _limit_idling(connection, timeout)
     try:
         connection.execute(_markers.insert().values(id=marker, at=now, result="null"))
     except exc.IntegrityError:
-        connection.rollback()
-        return str(connection.scalar(select(_markers.c.result).where(_markers.c.id == marker)))
-    return None
+        raise _Committed from None
+
+
+def _recall(connection: Connection, marker: str) -> str:
+    return str(connection.scalar(select(_markers.c.result).where(_markers.c.id == marker)))
 
 
 def _complete(connection: Connection, marker: str, result: str) -> str:
     _require_open(connection)
     connection.execute(_markers.update().where(_markers.c.id == marker).values(result=result))
-    connection.commit()
     return result
 
 

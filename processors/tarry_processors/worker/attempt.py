@@ -25,7 +25,7 @@ from tarry_processors.scheduling.outcomes import Failure
 from tarry_processors.scheduling.scheduler import Start
 from tarry_processors.store import transactions
 from tarry_processors.store.transactions import LeaseLost
-from tarry_processors.worker.failures import failure_from, format_traceback, summary
+from tarry_processors.worker.failures import decisive, failure_from, format_traceback, summary
 from tarry_schemas import DecodeError
 
 if TYPE_CHECKING:
@@ -245,8 +245,11 @@ class Attempt:
         return None
 
     def _passes_filter(self) -> bool:
-        when = self._engine.automation.when
-        return not self.head.row.unfiltered or when is None or bool(when(self.events[0]))
+        """Ask `when` again about the events that it raised on, and drop those it refuses."""
+        if (when := self._engine.automation.when) is not None:
+            pairs = zip(self.start.items, self.events, strict=True)
+            self.events = [event for item, event in pairs if not item.row.unfiltered or when(event)]
+        return bool(self.events)
 
     async def _call_in_thread(self, event: Event) -> None:
         automation = self._engine.automation
@@ -266,6 +269,7 @@ class Attempt:
             log.warning("handler finished after its timeout, so it is not run again")
 
     def _explain(self, error: BaseException) -> Failure:
+        error = decisive(error, LeaseLost, Stopped, BlockedTheLoop)
         if isinstance(error, LeaseLost):
             return INTERRUPTED
         if isinstance(error, BlockedTheLoop):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from tarry.automations import Automation
 from tarry.logs import log
@@ -57,6 +58,8 @@ class Engine:
         self.renew_at = 0.0
         self._park = park
         self._loop = asyncio.get_running_loop()
+        # A finishing attempt starts the next, which must not inherit its context variables.
+        self._clean_context = copy_context()
         self._turning = asyncio.Lock()
         self._flush_waiters: list[asyncio.Future[None]] = []
         # In the order of their deadlines, since all have the same timeout.
@@ -130,7 +133,9 @@ class Engine:
         now = self.shared.clock()
         for start in self.scheduler.starts(now):
             attempt = Attempt(self, start)
-            self.attempts[attempt] = self._loop.create_task(attempt.run())
+            self.attempts[attempt] = self._loop.create_task(
+                attempt.run(), context=self._clean_context.copy()
+            )
         if self._due_timer is not None:
             self._due_timer.cancel()
             self._due_timer = None

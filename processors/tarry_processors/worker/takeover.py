@@ -47,8 +47,8 @@ class Takeover:
             died = tenancy.holder is not None
             if not died or time.monotonic() - seen_at > LEASE:
                 taken = await persist(self.leases.take, number, tenancy, holder)
-                if taken is not None:
-                    return await self._open(taken, tenancy.holder)
+                if taken is not None and (partition := await self._open(taken, tenancy.holder)):
+                    return partition
             await asyncio.sleep(_LOOK_EVERY)
         return None
 
@@ -68,13 +68,15 @@ class Takeover:
                 f"kafka.partitions back to {self._pins.partitions} for ingest. {_REMEDY}"
             )
 
-    async def _open(self, taken: Taken, dead_holder: str | None) -> Partition:
+    async def _open(self, taken: Taken, dead_holder: str | None) -> Partition | None:
         lease, persist = taken.lease, self._shared.persist
         self.store_id = taken.store_id
         self._topic_ids = {self._log_topic: taken.log_topic_id, self._due_topic: taken.due_topic_id}
         try:
             await persist(self._verify, taken)
         except TarryError:
+            if (await persist(self.leases.tenancy, lease.partition)).epoch > lease.epoch:
+                return None  # a successor has moved on while this worker stood still
             await persist(self.leases.release, lease)
             raise
         if dead_holder is None:
