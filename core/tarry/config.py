@@ -164,7 +164,8 @@ def load_settings(path: Path | None = None) -> Settings:
     _refuse_unknown_sections(os.environ)
     dev = path.parent / DEV_DIRECTORY / DEV_SETTINGS
     values = _read_toml(path)
-    values["supplied_by_dev"] = _read_toml(dev) if dev.is_file() else {}
+    # In a container that mounts the project, this directory is another user's.
+    values["supplied_by_dev"] = _read_toml(dev) if os.path.isfile(dev) else {}
     try:
         settings = Settings(**values)
     except ValidationError as error:

@@ -15,6 +15,7 @@ FORM = "application/x-www-form-urlencoded"
 
 Parser = Callable[[bytes, str], Any]
 
+_JSON_TYPE = re.compile(r"[^;]*(/|/x-|\+)json\s*(;|,|$)", re.IGNORECASE)
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _OPEN, _CLOSE = b"\x01", b"\xff"  # as signed bytes, +1 and -1
@@ -42,10 +43,10 @@ def parse_body(body: bytes, content_type: str) -> Any:
 
 
 def is_json(body: bytes, content_type: str) -> bool:
-    if not content_type:
+    if not (body and content_type):
         return bool(body)
     # `curl -d` labels JSON as a form.
-    return "json" in content_type.lower() or (
+    return bool(_JSON_TYPE.match(content_type)) or (
         is_form(content_type) and bool(_OPENS_JSON.match(body))
     )
 

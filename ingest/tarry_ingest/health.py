@@ -51,7 +51,10 @@ class Health:
     def repeat(self, check: Callable[[], None]) -> None:
         def run() -> None:
             while not self._stopped.is_set():
-                check()
+                try:
+                    check()
+                except Exception:
+                    log.exception("health check failed")
                 self._stopped.wait(_INTERVAL)
 
         threading.Thread(target=run, name="health", daemon=True).start()
@@ -91,7 +94,8 @@ class Health:
         resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
         asked = self._cluster.admin.describe_configs([resource], request_timeout=_TIMEOUT)
         try:
-            return int(asked[resource].result()["min.insync.replicas"].value)
+            entry = asked[resource].result().get("min.insync.replicas")
+            return int(entry.value) if entry and entry.value else 1  # a managed service may hide it
         except KafkaException as error:
             # The right to write does not include this one. The broker enforces the minimum anyway.
             if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:

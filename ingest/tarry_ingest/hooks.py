@@ -21,7 +21,7 @@ PREFIX = "/hooks/"
 
 # What a request or a record holds in memory beside its body, roughly.
 _OVERHEAD = 2048
-# The first piece of a body is free up to this size, as a request's head is.
+# An arriving body is free up to this size, as a request's head is.
 _SMALL = 32 * 1024
 # Bodies that are still arriving may be anyone's, so they cannot take the whole budget.
 _ARRIVING_SHARE = 0.75
@@ -101,7 +101,7 @@ class Delivery:
         elif size <= _SMALL and not self._body:
             self._body = chunk
         # Bytes count as they arrive, since a mere Content-Length costs the caller nothing.
-        elif self._hold(size, self._hooks.budget * _ARRIVING_SHARE):
+        elif size <= _SMALL or self._hold(size, self._hooks.budget * _ARRIVING_SHARE):
             if type(self._body) is bytes:
                 self._body = bytearray(self._body)
             self._body += chunk

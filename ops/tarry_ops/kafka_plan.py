@@ -73,7 +73,7 @@ def verify(settings: Settings) -> list[str]:
         for name, operations in resources.items():
             problems.append(f"Tarry lacks {', '.join(operations)} on the {kind} {name}. Grant it.")
     readable = [s for s in specs if "DescribeConfigs" not in lacking["topic"].get(s.name, ())]
-    return [*problems, *topic_problems(cluster, readable)]
+    return [*problems, *topic_problems(cluster, settings, readable)]
 
 
 def _first_names(settings: Settings) -> dict[str, str]:

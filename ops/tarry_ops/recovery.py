@@ -206,6 +206,10 @@ class _Repair:
                     "knows nothing. Most have run, but events that were dead or queued behind "
                     "another never will. With --repeat all of them run again."
                 )
+                yield (
+                    "Kept: any of those that wait on a timer, even if cancelled since. One that "
+                    "had begun its effects goes to the DLQ as uncertain, and the others run."
+                )
                 yield "Repeated: any of those that a sender redelivers or a replay selects."
         if self._rescue is not None:
             rescue = self._rescue

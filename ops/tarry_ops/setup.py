@@ -50,6 +50,8 @@ def set_up(settings: Settings) -> list[str]:
         try:
             reconfigure(cluster, topic, values)
         except Refused as refusal:
-            raise TarryError("\n".join([str(refusal), *topic_problems(cluster, specs)])) from None
+            raise TarryError(
+                "\n".join([str(refusal), *topic_problems(cluster, settings, specs)])
+            ) from None
         changes += [f"set {key}={value} for {topic}" for key, value in values.items()]
     return changes

@@ -103,6 +103,7 @@ def _secret_files(directory: Path) -> list[str]:
     """An image is copied and published, so these must be mounted instead."""
     settings = load_settings(directory / "tarry.toml")
     names = {name for source in settings.sources.values() for name in source.secret_file}
+    names |= {source.api_token_file or "" for source in settings.sources.values()}
     names |= {
         settings.console.token_file or "",
         settings.kafka.librdkafka.get("ssl.key.location", ""),

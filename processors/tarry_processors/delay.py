@@ -214,7 +214,12 @@ class DelayProcessor:
     def _resend(self) -> None:
         if time.monotonic() >= self._commit_at:
             for _ in range(len(self._unsent)):
-                self._send(*self._unsent.popleft())
+                lane, offset, record = self._unsent.popleft()
+                if record.topic in self._holds:  # by now its bucket may hold it for too long
+                    _, _, key, value, headers = record
+                    timer = Timer.read(dict(headers))
+                    record = timer.next_hop(self._topics, key, value or b"", headers, time.time())
+                self._send(lane, offset, record)
 
     def _letter(self, lane: Lane, offset: int, cause: str, error: str, value: bytes) -> Record:
         place = f"{lane.topic}-{lane.partition}-{offset}"

@@ -10,6 +10,8 @@ from tarry.records import Headers, Record, read_time
 from tarry.topics import Topics
 from tarry_schemas import DecodeError
 
+# The header of a timer whose event has begun its effects.
+HAS_STEPS = "has-steps"
 _SKEW_LASTS = 10.0
 
 

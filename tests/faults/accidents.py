@@ -16,8 +16,10 @@ from ledger import record
 from tarry import RetryLater, automation
 
 @automation(source="shop")
-async def ship(event):
+async def ship(event, ctx):
     asked, seen = event.data["data"], Path(f"{event.id}.seen")
+    if "pay" in asked:
+        await ctx.once("pay", lambda: record(paid=event.id))
     if not seen.exists():
         seen.touch()
         if "wait" in asked:

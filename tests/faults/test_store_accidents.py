@@ -19,7 +19,7 @@ from tests.faults.accidents import (
     runs,
 )
 from tests.support.project import shop_event
-from tests.worker.looking import wait_for_no_lag
+from tests.worker.looking import rows, wait_for_no_lag, wait_for_status
 
 
 def execute(url, statement):
@@ -45,6 +45,8 @@ def test_a_dropped_store_stops_everything_until_the_loss_is_accepted(shop):
     [worker] = shop.up("worker")
     finished = process(shop)
     waiting, queued = park(shop)
+    shop.publish(paid := shop_event(pay=True, wait="5s"))
+    wait_for_no_lag(shop, "ship", PATIENCE)
 
     execute(shop.store_url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     assert "If it was lost, restore it" in refusal(worker)
@@ -57,7 +59,7 @@ def test_a_dropped_store_stops_everything_until_the_loss_is_accepted(shop):
 
     preview = shop.run("setup", "--accept-loss", check=False)
     assert preview.returncode and "--yes" in preview.stderr
-    assert "Skipped: 3 records" in preview.stdout
+    assert "Skipped: 4 records" in preview.stdout
     assert "another store" in refusal(shop.start("worker", wait=False))
 
     accept_loss(shop)
@@ -67,6 +69,9 @@ def test_a_dropped_store_stops_everything_until_the_loss_is_accepted(shop):
     assert sorted(runs(shop, finished, waiting, queued, unread)) == sorted(
         [finished.id, waiting.id, unread.id]
     )
+    wait_for_status(shop, "ship", [paid], "dead", PATIENCE)
+    assert rows(shop, "ship")[paid.id].cause == "uncertain"
+    assert len(shop.ledger(paid=paid.id)) == 1
 
 
 @pytest.mark.parametrize("repeat", [False, True])

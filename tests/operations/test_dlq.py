@@ -135,6 +135,25 @@ def test_redo_step_forgets_just_that_step(running, tarry, kind):
     assert [e["did"] for e in running.ledger(id=event.id)][3:] == ["price", "try", "ship"]
 
 
+def test_a_withdrawn_redo_step_leaves_the_step_done(running, tarry, kind):
+    [event] = bury(running, kind)
+    running.write(f"fixed-{kind}", "")
+    tarry.do("pause", "ship")
+
+    def interrupt(_done):
+        raise KeyboardInterrupt
+
+    with tarry.deployment() as deployment:
+        selection = operations.Selection(types=(kind,))
+        plan = operations.plan_redrive(deployment, selection, redo_steps=["price"])
+        assert operations.carry_out(deployment, plan, who="x", progress=interrupt).not_done == 1
+    tarry.do("resume", "ship")
+    tarry.do("dlq", "redrive", event.id)
+
+    wait_for_status(running, "ship", [event], "processed")
+    assert [e["did"] for e in running.ledger(id=event.id)][3:] == ["try", "ship"]
+
+
 def test_an_overtaken_event_is_redriven_only_when_asked_for(running, tarry, kind):
     [old] = bury(running, kind, entity=kind)
     running.publish(newer := shop_event(type=kind, entity=kind))

@@ -12,8 +12,8 @@ from tarry_ops.operations.erasure import keep_compaction_going
 from tarry_ops.operations.housekeeping import keep_house
 from tarry_ops.operations.retention import apply_retention
 from tarry_processors.store import tables
-from tests.operations.operating import ids, set_up_bare
-from tests.support.project import shop_event
+from tests.operations.operating import Operator, ids, set_up_bare
+from tests.support.project import SECRET, shop_event
 from tests.support.waiting import wait_until
 from tests.worker.looking import (
     dead_letters,
@@ -40,6 +40,13 @@ async def work(event, ctx):
 @automation(source="shop")
 async def other(event):
     record(event, by="other")
+"""
+BURSTS = """
+from tarry import automation
+
+@automation(source="shop", quiet="1s")
+async def settle(event, ctx):
+    await ctx.step("look up", lambda: event.data)
 """
 PERSON = "ada@example.com"
 
@@ -94,6 +101,10 @@ def test_forgetting_an_entity_erases_it_everywhere_and_nothing_runs_it(running, 
         assert running.ledger() == ran
         wait_until(lambda: len(dead_letters(running)) == 1)
 
+        running.publish(events[0])  # a redelivery, behind the tombstone
+        wait_for_no_lag(running, "work")
+        keep_house(deployment)
+
         # An idle topic is compacted all the same. Here the days are cut to moments.
         eager = {"min.compaction.lag.ms": "0", "max.compaction.lag.ms": "200"}
         topics = running.topics.events, running.topics.dlq
@@ -108,6 +119,22 @@ def test_forgetting_an_entity_erases_it_everywhere_and_nothing_runs_it(running, 
         wait_until(erased, 90)
     assert unread.id not in ids(running.ledger())
     assert bystander.id in tarry("dlq", "list", "--each")
+
+
+def test_forgetting_the_last_event_of_a_burst_erases_the_steps_under_its_first(make_project):
+    project = make_project(BURSTS, '[sources.other]\nprovider = "standard"\nsecret_env = "X"')
+    project.env["X"] = SECRET
+    set_up_bare(project).start("worker")
+    first, last = shop_event(entity="sheet"), shop_event(entity="sheet", who=PERSON)
+    project.publish(first, last, shop_event(last.id, source="other"))
+    wait_for_status(project, "settle", [first, last], "processed")
+    assert store_holds(project, PERSON) == ["tarry_steps"]
+
+    tarry = Operator(project)
+    assert "other, shop" in tarry.refused("events", "forget", last.id, "--yes")
+    tarry.do("events", "forget", last.id, "--source", "shop")
+
+    assert store_holds(project, PERSON) == []
 
 
 def test_retention_trims_behind_every_automation_and_prunes_after_the_last_copy(running, tarry):

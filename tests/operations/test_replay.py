@@ -113,6 +113,17 @@ def test_force_reruns_once_with_new_keys_unless_they_are_kept(running, tarry, ki
     assert not query(running, select(tables.orders))
 
 
+def test_force_reruns_nothing_that_the_filters_now_refuse(running, tarry, kind):
+    [event] = processed(running, shop_event(type=kind))
+    running.write("deaf", "")
+    tarry.do("replay", "work", "--from", "earliest", "--type", kind, "--force")
+    (running.directory / "deaf").unlink()
+
+    assert ran(running, kind) == [event.id]
+    assert rows(running, "work")[event.id].generation == 0
+    assert not query(running, select(tables.orders))
+
+
 def test_one_command_reruns_what_a_version_handled_in_a_window(running, tarry, kind):
     processed(running, shop_event(type=kind))
     start = datetime.now(UTC).isoformat()

@@ -166,6 +166,40 @@ def test_a_whatsapp_batch_becomes_one_event_for_each_message_and_status(source):
     assert events[0].created_at == MOMENT
 
 
+def test_each_whatsapp_message_of_a_large_batch_keeps_only_its_own_contact(source):
+    people = [str(n) for n in range(1000)]
+    value = {
+        "contacts": [{"wa_id": n, "profile": {"name": f"Person {n}"}} for n in people],
+        "messages": [{"id": f"m{n}", "from": n, "type": "text"} for n in people],
+    }
+    changes = [{"field": "messages", "value": value}]
+    events = source("whatsapp").send({"entry": [{"id": "a", "changes": changes}]})
+    assert [e.data["value"]["contacts"] for e in events] == [[c] for c in value["contacts"]]
+
+
+def test_an_id_from_content_tells_tenants_and_accounts_apart(source):
+    item = {"at": UNIX}
+    by_header = source("hmac", entity="header:X-Tenant", created_at="at")
+    ids = [by_header.send(item, headers={"x-tenant": tenant})[0].id for tenant in "aba"]
+    assert ids[0] == ids[2] != ids[1]
+    batched = source("hmac", batch="events", created_at="at")
+    ids = [batched.send({"account": account, "events": [item]})[0].id for account in "aba"]
+    assert ids[0] == ids[2] != ids[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("application/x-ndjson", b"{}\n{}\n"),
+        ("multipart/form-data; boundary=json", b"--json--"),
+        ("application/json", b""),
+    ],
+)
+def test_a_body_that_only_sounds_like_json_is_kept_as_bytes(source, kind, body):
+    [event] = source("hmac").send(body, headers={"content-type": kind})
+    assert event.data == body
+
+
 def test_a_cloudevents_batch_and_a_declared_batch_are_split(source):
     items = [{"id": "1", "source": "s"}, {"id": "2", "source": "s"}]
     headers = {"content-type": "application/cloudevents-batch+json", "ce-id": "x"}

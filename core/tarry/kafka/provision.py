@@ -105,7 +105,10 @@ def create_missing(cluster: Cluster, settings: Settings, specs: Sequence[TopicSp
     """Returns the names of those it created, once every topic can be written to."""
     with cluster.asking("list topics"):
         metadata = cluster.admin.list_topics(timeout=TIMEOUT)
-    replicas = settings.kafka.replication_factor or min(3, len(metadata.brokers))
+    log = metadata.topics.get(Topics(settings.kafka.namespace).events)
+    # Follow the log, and not the number of brokers that happen to be up just now.
+    usual = len(log.partitions[0].replicas) if log and log.partitions else len(metadata.brokers)
+    replicas = settings.kafka.replication_factor or min(3, usual)
     new = [
         NewTopic(s.name, s.partitions, replicas, config=s.config_with(replicas))
         for s in specs
@@ -134,9 +137,20 @@ def drift(cluster: Cluster, specs: Sequence[TopicSpec]) -> dict[str, dict[str, s
     return {spec.name: wrong for spec in specs if (wrong := _unmet(spec, found[spec.name]))}
 
 
-def topic_problems(cluster: Cluster, specs: Sequence[TopicSpec]) -> Iterator[str]:
+def topic_problems(
+    cluster: Cluster, settings: Settings, specs: Sequence[TopicSpec]
+) -> Iterator[str]:
     """Every way in which the topics fall short, each with its remedy."""
     found = _describe(cluster, specs)
+    with cluster.asking("list the brokers"):
+        brokers = len(cluster.admin.list_topics(timeout=TIMEOUT).brokers)
+    wanted = settings.kafka.replication_factor or min(2, brokers)
+    if thin := sorted(name for name, topic in found.items() if topic.replicas < wanted):
+        yield (
+            f"{len(thin)} topics, such as {thin[0]}, have fewer than {wanted} replicas. Add some "
+            "with kafka-reassign-partitions and run `tarry setup`, or set kafka.replication_factor "
+            "to the number that you mean."
+        )
     for spec in specs:
         if problem := _unusable(spec, found.get(spec.name)):
             yield problem

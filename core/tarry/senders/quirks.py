@@ -154,7 +154,12 @@ def split_meta(_request: Request, data: Any) -> list[Any] | None:
                 events.append(about | change)
                 continue
             rest = {key: part for key, part in value.items() if key not in ("messages", "statuses")}
-            events += [about | change | {"value": rest} | item for item in items]
+            contacts = {str(known.get("wa_id")): [known] for known in _objects(value, "contacts")}
+            for item in items:
+                [part] = item.values()
+                own = contacts.get(str(part.get("from") or part.get("recipient_id")))
+                narrowed = rest | {"contacts": own or []} if len(contacts) > 1 else rest
+                events.append(about | change | {"value": narrowed} | item)
     return events or None
 
 

@@ -70,11 +70,14 @@ class Reader:
         events = []
         # An ID from a header is the batch's, and would make all but one event look like repeats.
         shared = {label(find(headers, None)) for find in (self._id, self._spare_id)}
+        # What surrounds bare items, such as an account, can be all that tells two of them apart.
+        bare = self._sender.bare_items and not isinstance(data, list)
+        context = hashlib.sha256(request.body).digest() if bare else b""
         for place, item in enumerate(items):
             body = _encoded(item)
             if (room := room - len(body) - header_size) < 0:
                 raise PayloadError("The batch repeats too much data for each of its events.")
-            event = self._event(headers, body, item, received)
+            event = self._event(headers, body, item, received, context)
             if event.id in shared:
                 event.id = label(f"{event.id}:{place}")
                 event.entity = label(self._entity(headers, item)) or event.id
@@ -96,7 +99,9 @@ class Reader:
                     kept[name] = headers[name]
         return kept
 
-    def _event(self, headers: dict[str, str], body: bytes, data: Any, received: int) -> Event:
+    def _event(
+        self, headers: dict[str, str], body: bytes, data: Any, received: int, context: bytes = b""
+    ) -> Event:
         created = None
         if self._time and (stamp := self._time.get(headers, data)) is not None:
             created = read_micros(stamp, assume_utc=self._sender.utc)
@@ -109,13 +114,15 @@ class Reader:
         event_id = label(
             self._id(headers, data)
             or self._spare_id(headers, data)
-            or self._made_up_id(headers, body, data, dated=created is not None)
+            or self._made_up_id(headers, body, data, context, dated=created is not None)
         )
         kind = label(self._type(headers, data))
         entity = label(self._entity(headers, data)) or event_id
         return Event(event_id, self.source, kind, entity, created, received, headers, body)
 
-    def _made_up_id(self, headers: dict[str, str], body: bytes, data: Any, *, dated: bool) -> str:
+    def _made_up_id(
+        self, headers: dict[str, str], body: bytes, data: Any, context: bytes, *, dated: bool
+    ) -> str:
         # Without a time, two real events can have the same content.
         if not (dated and self._time and self._time.get({}, data) is not None):
             if self._sender.id is not None:
@@ -124,8 +131,9 @@ class Reader:
         if self._sender.volatile and isinstance(data, dict):
             stable = {key: value for key, value in data.items() if key not in self._sender.volatile}
             body = json.dumps(stable, sort_keys=True).encode()
-        # The type can come from a header, and tell two events with one body apart.
-        digest = hashlib.sha256(label(self._type(headers, data)).encode() + b"\0")
+        # The type or entity can come from a header, and tell two events with one body apart.
+        labels = (label(find(headers, data)).encode() for find in (self._type, self._entity))
+        digest = hashlib.sha256(b"\0".join([*labels, context, b""]))
         digest.update(body)
         return digest.hexdigest()[:32]
 

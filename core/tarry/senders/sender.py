@@ -31,6 +31,8 @@ class Sender:
     volatile: tuple[str, ...] = ()
     keep_headers: tuple[str, ...] = ()
     split: Split | None = None
+    # Whether `split` drops what surrounds the items.
+    bare_items: bool = False
     greeting: Greeting | None = None
     challenge: Challenge | None = None
     # Seconds that it waits for a reply, and seconds for which it resends after a 503.

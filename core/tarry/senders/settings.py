@@ -161,7 +161,7 @@ class SourceSettings(Section):
         if self.id is not None:
             changes["spare_id"] = preset.id
         if self.batch is not None:
-            changes["split"] = quirks.split_at(self.batch)
+            changes |= {"split": quirks.split_at(self.batch), "bare_items": True}
         if self.status is not None:
             changes["accepted"] = Reply(status=self.status)
         kept = preset.keep_headers + self.keep_headers

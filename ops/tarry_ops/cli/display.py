@@ -22,6 +22,7 @@ _REMARKS = {
     "unreadable": "they reached no automation, and today's settings cannot read them either",
     "already ordered": "a worker has yet to carry out an earlier order",
     "unread": "the automation has not read them yet",
+    "not read yet": "give the command again once a worker has got past them",
     "new": "they have not run before; `when` may still pass over them",
     "processed": "they will run again",
     "dead": "they will run again from the start, which a redrive would not",
@@ -152,6 +153,8 @@ def outcome_lines(preview: Preview, outcome: Outcome) -> list[str]:
         before = min(preview.at, preview.selection.ran_before or preview.at)
         option = f" with --ran-before {before.isoformat()}" if ran else ""
         lines.append(f"To go on, give the command again{option}.")
+        if preview.selection.received_after or preview.selection.ran_after:
+            lines.append("In place of a time such as 6h, give the one shown after `Selected`.")
         if ran and "new" in preview.included:
             lines.append("For the events that have never run, give it without that and --force.")
     return lines

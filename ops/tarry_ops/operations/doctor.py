@@ -71,7 +71,7 @@ def _store(deployment: Deployment) -> Iterator[str]:
 def _topics(deployment: Deployment) -> Iterator[str]:
     settings = deployment.settings
     due = [due_topic(settings, known.first_name) for known in deployment.active().values()]
-    for problem in topic_problems(deployment.cluster, [*shared_topics(settings), *due]):
+    for problem in topic_problems(deployment.cluster, settings, [*shared_topics(settings), *due]):
         yield problem.replace("Change it.", "Run `tarry setup`, or have it changed.")
 
 

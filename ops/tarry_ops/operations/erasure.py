@@ -9,7 +9,7 @@ from sqlalchemy import func, or_, select, union
 
 from tarry.errors import TarryError
 from tarry.kafka.cluster import TIMEOUT
-from tarry.records import Record, event_key
+from tarry.records import Record, dlq_record, event_key
 from tarry.topics import DLQ_PARTITIONS
 from tarry_ops.operations import audit
 from tarry_ops.operations.bulk import await_workers
@@ -55,6 +55,12 @@ class ForgetPlan:
         self.places = {(entry.partition, entry.envelope.key) for entry in entries}
         self.keys = {key for _, key in self.places} | {row.key for row in rows}
         self.keys |= {target.key for target in self.cancellation.targets}
+        sources = sorted({key.partition("/")[0] for key in self.keys})
+        if len(sources) > 1 and not selection.sources:
+            raise TarryError(
+                f"That matches events of several sources ({', '.join(sources)}), which may mean "
+                "different things by it. Name each source that you mean with --source."
+            )
 
         # A timer stays in the retry topics until it is due, and its segment for two days more.
         timers = [row.due_at + 2 * _DAY for row in rows if row.due_at > row.received_at]
@@ -78,6 +84,10 @@ def forget(deployment: Deployment, plan: ForgetPlan, *, who: str) -> int:
         audit.record(connection, who, "forget", [], f"{len(plan.keys)} events: {named}")
     log = deployment.topics.events
     deployment.records.write(Record(log, p, key.encode(), None, []) for p, key in plan.places)
+    # Also where no row is dead: a letter can outlive its row, if the store was lost.
+    names = [automation.name for automation in deployment.automations().values()]
+    letters = (dlq_record(deployment.topics, n, key, None) for n in names for key in plan.keys)
+    deployment.records.write(letters)
     await_workers(cancellation)
     return len(plan.keys & erase_rows(deployment))
 
@@ -94,9 +104,17 @@ def erase_rows(deployment: Deployment) -> set[str]:
         *(select(_runs.burst).where(state, _runs.burst.is_not(None)) for state in unsettled),
         select(tables.orders.c.key),
     )
+    in_bursts = select(_runs.key, _runs.automation, _runs.burst).where(
+        deployment.among(_runs.key, keys), _runs.burst.is_not(None)
+    )
     with deployment.store.transaction() as connection:
-        waiting = keys.intersection(connection.scalars(needed))
+        in_use = set(connection.scalars(needed))
+        members = connection.execute(in_bursts).all()
+        waiting = (keys & in_use) | {row.key for row in members if row.burst in in_use}
         ready = keys - waiting
+        for id, burst in {(row.automation, row.burst) for row in members if row.key in ready}:
+            shared = tables.steps.c.automation == id, tables.steps.c.key == burst
+            connection.execute(tables.steps.delete().where(*shared))
         blank = tables.runs.update().where(deployment.among(_runs.key, ready))
         connection.execute(
             blank.values(entity="", type="", cause="forgotten", error=None, traceback=None)
@@ -106,6 +124,23 @@ def erase_rows(deployment: Deployment) -> set[str]:
         done = tables.forgotten.update().where(deployment.among(_forgotten.key, ready))
         connection.execute(done.values(erased=True))
     return waiting
+
+
+def bury_redeliveries(deployment: Deployment) -> None:
+    """A copy that arrives behind its tombstone would stay in the log for good."""
+    later = select(_runs.key, _runs.partition, func.max(_runs.last_offset)).where(
+        _runs.key == _forgotten.key, _runs.last_offset > func.coalesce(_forgotten.buried_to, -1)
+    )
+    found, log = (
+        deployment.read(later.group_by(_runs.key, _runs.partition)),
+        deployment.topics.events,
+    )
+    if found:
+        deployment.records.write(Record(log, p, key.encode(), None, []) for key, p, _ in found)
+        with deployment.store.transaction() as connection:
+            for key, _, offset in found:
+                this = tables.forgotten.update().where(_forgotten.key == key)
+                connection.execute(this.values(buried_to=offset, at=time.time()))
 
 
 def keep_compaction_going(deployment: Deployment) -> None:

@@ -10,7 +10,7 @@ from tarry.config import Settings
 from tarry.errors import TarryError
 from tarry.logs import log
 from tarry_ops.operations.deployment import Deployment
-from tarry_ops.operations.erasure import erase_rows, keep_compaction_going
+from tarry_ops.operations.erasure import bury_redeliveries, erase_rows, keep_compaction_going
 from tarry_ops.operations.replay import drop_stale_reruns
 from tarry_ops.operations.retention import apply_retention
 
@@ -24,6 +24,7 @@ def start_housekeeping(settings: Settings) -> None:
 def keep_house(deployment: Deployment) -> None:
     """One round."""
     erase_rows(deployment)
+    bury_redeliveries(deployment)
     keep_compaction_going(deployment)
     with deployment.store.transaction() as connection:
         drop_stale_reruns(connection)

@@ -21,7 +21,10 @@ _runs, _steps, _orders = tables.runs.c, tables.steps.c, tables.orders.c
 
 
 class Redrive(Plan):
-    redo_steps: Sequence[str] = ()
+    def __init__(self, deployment: Deployment, selection: Selection, redo: Sequence[str]) -> None:
+        super().__init__(deployment, "redrive", "redrive", selection)
+        self.redo_steps = redo
+        self._forgotten_steps: list[Any] = []
 
     def send(self, connection: Connection, targets: Sequence[Target], who: str) -> None:
         deployment, owned = self.deployment, [t for t in targets if t.automation != STRAY]
@@ -35,7 +38,8 @@ class Redrive(Plan):
             journals = list(connection.scalars(still_dead))
             own = deployment.among(_steps.key, journals), _steps.automation == id
             if self.redo_steps:
-                connection.execute(tables.steps.delete().where(*own, _named(self.redo_steps)))
+                forget = tables.steps.delete().where(*own, _named(self.redo_steps))
+                self._forgotten_steps += connection.execute(forget.returning(tables.steps))
             in_doubt = tables.steps.update().where(*own, _steps.state == "started")
             connection.execute(in_doubt.values(state="cleared"))
         super().send(connection, owned, who)
@@ -45,6 +49,19 @@ class Redrive(Plan):
         events = (event for stray in strays for event in _read_again(deployment, stray.position))
         deployment.records.write(event_record(event, log, count) for event in events)
         deployment.records.write(dlq_record(deployment.topics, None, s.key, None) for s in strays)
+
+    def withdraw(self, connection: Connection, targets: Sequence[Target]) -> int:
+        """An event that stays dead gets its steps back, or a later redrive would redo them."""
+        pending = select(_orders.automation, _orders.key).where(_orders.action == self.order)
+        untouched = set(map(tuple, connection.execute(pending)))
+        journals = {
+            (t.automation, t.burst or t.key) for t in targets if (t.automation, t.key) in untouched
+        }
+        steps = [s._asdict() for s in self._forgotten_steps if (s.automation, s.key) in journals]
+        if steps:
+            insert = self.deployment.store.dialect.insert(tables.steps)
+            connection.execute(insert.on_conflict_do_nothing(), steps)
+        return super().withdraw(connection, targets)
 
 
 def plan_redrive(
@@ -57,8 +74,7 @@ def plan_redrive(
     limit: int | None = None,
 ) -> Plan:
     """Events that are `overtaken` or `uncertain` are left out, and counted, unless asked for."""
-    plan = Redrive(deployment, "redrive", "redrive", selection)
-    plan.redo_steps = redo_steps
+    plan = Redrive(deployment, selection, redo_steps)
     plan.options = [f"redo_step={name!r}" for name in redo_steps]
     plan.options += ["overtaken"] * overtaken + ["uncertain"] * uncertain
     selection = selection.within("dead")

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, exists, func, select
 from tarry.errors import TarryError
 from tarry_ops.operations import audit
 from tarry_ops.operations.bulk import Plan, Target
-from tarry_ops.operations.deployment import Deployment
+from tarry_ops.operations.deployment import Deployment, concerns
 from tarry_ops.operations.events import without_rows
 from tarry_ops.operations.records import Entry
 from tarry_ops.operations.selection import SETTLED, Selection
@@ -42,7 +42,6 @@ class Replay(Plan):
         """The partition's targets, in the order to run them."""
         rows = self._rows(partition, offsets, force)
         copies = self._surviving(partition, rows, kept)
-        self.left_out["no longer in the log"] += len(rows) - len(copies)
         # Offsets of events that are not selected, but that a worker would run if it passed them.
         barriers: list[int] = []
         if not self.selection.needs_row:
@@ -111,12 +110,20 @@ class Replay(Plan):
         places = {at for row in rows.values() for at in (row.log_offset, row.last_offset)}
         unplaced = any(row.log_offset is None for row in rows.values())
         copies: dict[str, Copy] = {}
+        unfound = dict(rows)
         for stretch in [kept] if unplaced else covering(sorted(places - {None})):
             for entry in self.deployment.records.events({partition: overlap(stretch, kept)}):
-                if (row := rows.get(entry.envelope.key)) is not None and row.key not in copies:
-                    copy = copies[row.key] = self._copy(entry)
-                    copy.status = row.status
-                    copy.origin = entry.offset if row.log_offset is None else row.log_offset
+                if (row := unfound.pop(entry.envelope.key, None)) is None:
+                    continue
+                if row.status in SETTLED and not concerns(self.automation, entry.envelope):
+                    self.left_out["not of its types"] += 1
+                    continue
+                copy = copies[row.key] = self._copy(entry)
+                copy.status = row.status
+                copy.origin = entry.offset if row.log_offset is None else row.log_offset
+        for row in unfound.values():
+            ahead = row.log_offset is not None and row.log_offset >= kept.stop
+            self.left_out["not read yet" if ahead else "no longer in the log"] += 1
         return list(copies.values())
 
     def _rowless(self, partition: int, offsets: range, barriers: list[int]) -> list[Copy]:

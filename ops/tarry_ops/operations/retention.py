@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from confluent_kafka import TopicPartition
-from sqlalchemy import func, or_, select
+from sqlalchemy import exists, func, or_, select
 
 from tarry.buckets import BUCKETS
 from tarry.errors import TarryError
@@ -83,7 +83,16 @@ def _still_needed(deployment: Deployment) -> Iterator[tuple[int, int]]:
 def _prune(deployment: Deployment, cutoff: float) -> int:
     kept = deployment.log_ranges()
     last_copy = func.coalesce(_runs.last_offset, _runs.log_offset)
+    other = tables.runs.alias().c
+    rest_of_burst = exists().where(
+        other.entity == _runs.entity,
+        other.automation == _runs.automation,
+        other.burst == _runs.key,
+        other.status.not_in(("processed", "cancelled")),
+    )
     old = select(_runs.key, _runs.automation, _runs.received_at).where(
+        # A burst's steps are kept under its first event.
+        _runs.burst.is_distinct_from(_runs.key) | ~_runs.has_steps | ~rest_of_burst,
         _runs.received_at < cutoff,
         _runs.due_at < cutoff,
         _runs.status.in_(("processed", "cancelled")),
@@ -120,17 +129,16 @@ def _caught_up(
     """Where an automation has no unread duplicate or old timer, which would need its row."""
     leases: Mapping[int, Mapping[int, Any]] = deployment.leases()
     for id, automation in deployment.automations().items():
-        due = deployment.topics.due(automation.first_name)
-        young = deployment.offsets_since(due, kept, cutoff)
+        if automation.retired:
+            yield id, list(leases[id])
+            continue
+        young = deployment.offsets_since(deployment.topics.due(automation.first_name), kept, cutoff)
         yield (
             id,
             [
                 p
                 for p, lease in leases[id].items()
-                if automation.retired
-                or (
-                    max(lease.log_offset, lease.log_reached) >= kept[p].stop
-                    and lease.due_offset >= young[p]
-                )
+                if max(lease.log_offset, lease.log_reached) >= kept[p].stop
+                and lease.due_offset >= young[p]
             ],
         )

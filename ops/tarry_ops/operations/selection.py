@@ -9,7 +9,7 @@ from datetime import time as time_of_day
 from typing import Any, get_args
 
 from msgspec import Struct, structs
-from sqlalchemy import ColumnElement, or_
+from sqlalchemy import ColumnElement, case, func, or_
 
 from tarry.automations import glob_matcher
 from tarry.errors import TarryError
@@ -161,7 +161,11 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
         for column, (after, before) in spans.items():
             if after:
                 yield column >= after.timestamp()
-            if before:
+            if before and column is _runs.ran_at:
+                # An imported or cancelled event was settled without a run.
+                settled_at = case((_runs.line.is_(None), _runs.received_at))
+                yield func.coalesce(column, settled_at) < before.timestamp()
+            elif before:
                 yield column < before.timestamp()
 
 

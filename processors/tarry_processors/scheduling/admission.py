@@ -22,8 +22,10 @@ class Copy(Struct):
     offset: int
     # When it is due, if it has no row yet. None if it may only wake a row that exists.
     due_at: float | None
-    # Why it cannot run: it is undecodable, or `when` raised.
+    # Why it cannot run if it has no row: it is undecodable, `when` raised, or its steps are lost.
     failure: Failure | None = None
+    # Whether the automation's own filters take it. No replay reruns one that they refuse.
+    wanted: bool = True
 
 
 @dataclass(slots=True)
@@ -65,6 +67,9 @@ class Admission:
         if foreign:
             return  # the same ID under another entity: the row belongs to that one's partition
         rerun = reply.reruns.pop(key, None)
+        if rerun is not None:
+            partition.writes.obeyed[key] = rerun
+            rerun = rerun if copy.wanted else None
         if row.line is None and not repeated and rerun is None:
             return
 
@@ -72,14 +77,13 @@ class Admission:
         if repeated:
             item.row.duplicates += 1
             item.row.last_offset = copy.offset
-        if rerun is not None:
-            partition.writes.obeyed[key] = rerun
         if item.row.line is None and (rerun is None or item.line is not None):
             memory.dirty[key] = item
             return
         self._hold(item, copy)
         if item.row.line is None:
             self._start_afresh(item, same_keys=rerun == "rerun_same_keys")
+            item.row.unfiltered = copy.failure is not None
             self._reopen(item, "replayed", reply, now)
         elif item.line is None:
             memory.store_body(item)

@@ -231,6 +231,8 @@ forgotten = Table(
     _required("at", Double),
     # Whether its rows have been blanked, which must wait until they are settled.
     _required("erased", Boolean),
+    # The offset of the last redelivery that has a tombstone behind it.
+    Column("buried_to", BigInteger),
 )
 
 # Markers of `ctx.transaction(db=...)`, in the user's own database.

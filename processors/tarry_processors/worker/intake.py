@@ -10,9 +10,14 @@ from tarry_processors.scheduling.admission import Batch, Copy, line_of
 from tarry_processors.scheduling.outcomes import Failure
 from tarry_processors.scheduling.partitions import Cursor, Partition
 from tarry_processors.scheduling.rows import Replay
-from tarry_processors.timers import Timer
+from tarry_processors.timers import HAS_STEPS, Timer
 from tarry_processors.worker.failures import format_traceback, summary
 from tarry_schemas import DecodeError
+
+_STEPS_LOST = Failure(
+    "uncertain",
+    "The store has lost the record of this event's effects. Check them before you redrive it.",
+)
 
 
 class Intake:
@@ -43,7 +48,9 @@ class Intake:
             envelope = Envelope.read(key, headers)
             if cursor is partition.due:
                 due_at = Timer.read(headers).due
-                batch.copies.append(Copy(envelope, value, partition, cursor, offset, due_at))
+                if_rowless = _STEPS_LOST if HAS_STEPS in headers else None
+                copy = Copy(envelope, value, partition, cursor, offset, due_at, if_rowless)
+                batch.copies.append(copy)
                 return
         except DecodeError as error:
             batch.copies.append(_garbage(partition, cursor, offset, value, error))
@@ -56,11 +63,11 @@ class Intake:
                 line = line_of(envelope, ordered=True)
                 _, known = batch.activity.get(line, (partition, 0.0))
                 batch.activity[line] = partition, max(known, envelope.received_at)
-        if cursor is not partition.log and partition.replay is not None:
-            matches = matches and _selected(partition.replay[0], envelope)
 
         copy = Copy(envelope, value, partition, cursor, offset, None)
-        if matches and (not self._decodes or self._passes(copy)):
+        copy.wanted = matches and (not self._decodes or self._passes(copy))
+        replay = None if cursor is partition.log else partition.replay
+        if copy.wanted and (replay is None or _selected(replay[0], envelope)):
             copy.due_at = self._due(envelope)
         # A record that is read again may have a row from when the filters were different.
         if copy.due_at is not None or offset < partition.lease.log_reached:

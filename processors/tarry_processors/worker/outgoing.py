@@ -11,7 +11,7 @@ from tarry.kafka.producer import LoopProducer
 from tarry.records import Record, dlq_record, envelope_headers
 from tarry_processors.scheduling.review import Park
 from tarry_processors.store.letters import Outbox, Pending
-from tarry_processors.timers import Timer
+from tarry_processors.timers import HAS_STEPS, Timer
 from tarry_processors.worker.engine import Engine
 
 _RETRY_WAIT = 0.5
@@ -22,6 +22,8 @@ def timer_record(engine: Engine, park: Park) -> Record:
     ahead = engine.shared.skew.seconds
     timer = Timer(park.until + ahead, topics.due(engine.registered.first_name), row.partition)
     headers = envelope_headers(row.type, row.entity, micros(row.received_at))
+    if row.has_steps:
+        headers.append((HAS_STEPS, b"1"))
     return timer.first_hop(topics, row.key.encode(), park.value, headers, engine.shared.clock())
 
 

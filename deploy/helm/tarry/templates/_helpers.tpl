@@ -97,6 +97,11 @@ spec:
         httpGet: {path: /readyz, port: monitor}
         periodSeconds: 5
         timeoutSeconds: 5
+        {{- if eq .component "ingest" }}
+        # Once ready it stays in service. Trouble in Kafka fails every pod's check at once, and
+        # senders need its 503 with Retry-After, or its 200 for the partitions that still work.
+        failureThreshold: 1000000
+        {{- end }}
       {{- end }}
       {{- with .linger }}
       # Requests keep coming until every proxy has heard that this pod is leaving.

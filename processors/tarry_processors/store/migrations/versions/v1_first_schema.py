@@ -54,6 +54,7 @@ def upgrade() -> None:
         sa.Column("key", KEY, nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("erased", sa.Boolean(), nullable=False),
+        sa.Column("buried_to", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
