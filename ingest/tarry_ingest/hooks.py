@@ -25,6 +25,7 @@ _OVERHEAD = 2048
 _SMALL = 32 * 1024
 # Bodies that are still arriving may be anyone's, so they cannot take the whole budget.
 _ARRIVING_SHARE = 0.75
+_CONNECTIONS = 4
 
 
 class Hooks:
@@ -53,6 +54,7 @@ class Hooks:
                 "queue.buffering.max.kbytes": 2**31 - 1,
                 "queue.buffering.max.messages": 0,
             },
+            connections=min(settings.kafka.partitions, _CONNECTIONS),
         )
 
 
@@ -129,6 +131,7 @@ class Delivery:
             deciding = hooks.verdicts.decide(events[0], outcome, self.deadline)
             self._verdict = asyncio.create_task(deciding)
             self._verdict.add_done_callback(self._decided)
+        hooks.producer.hurry(self._started)
 
     def expire(self) -> None:
         span = f"{self._gate.patience:g} s"

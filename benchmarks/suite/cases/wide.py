@@ -53,6 +53,7 @@ def _drain(run, *, count, make_events=samples, sqlite=False, handler="nothing", 
         events, runs = make_events(run.scaled(count)), None
         if handler == "failing":
             runs = [1 if n % 10 else 2 for n in range(len(events))]
+        if handler == "failing" or "quiet" in options:
             system.up("delay")
         if handler == "post":
             port = system.start_receiver("web", "api", helper=True)

@@ -30,7 +30,7 @@ class Budget(Struct, frozen=True):
     # Past this, events behind another go to the store, and retries go to Kafka.
     overflowing: Limit = Limit(12_000, 24 << 20)
     full: Limit = Limit(20_000, 32 << 20)
-    ready: int = 2_000
+    ready: int = 4_000
     burst: Limit = Limit(1_000, 32 << 20)
 
 

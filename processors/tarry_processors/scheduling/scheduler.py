@@ -96,6 +96,14 @@ class Scheduler:
             or any(partition.has_writes for partition in self.partitions.values())
         )
 
+    @property
+    def holds_up_an_event(self) -> bool:
+        """Whether an event could run if only the next transaction were over."""
+        lines = (item.line for item in self.memory.dirty.values() if item.row.line is None)
+        return self._review.wants_to_read or any(
+            line is not None and (line.more or len(line.queue) > 1) for line in lines
+        )
+
     def request(self, batch: Batch, now: float, *, renew: bool) -> Request:
         """`renew` checks every lease and reads the controls, changed or not."""
         self._writing = self.memory.take_dirty()

@@ -17,7 +17,11 @@ from tarry.kafka.clients import new_consumer
 from tarry.logs import log
 from tarry_processors.scheduling.partitions import Cursor, Partition
 
-_POLL = 0.25
+# The client wakes every 200 ms of a poll, so a longer one saves nothing.
+_POLL = 0.195
+_MEMBER_POLL = 0.5
+# The least time between two small chunks. Each costs a transaction, whatever its size.
+_GATHER = 0.015
 _BUFFERED_CHUNKS = 4
 _BUFFERED_SIZE = 4 << 20
 
@@ -77,8 +81,10 @@ class _ConsumerThread:
             self.ended.set_result(None)
 
     def _poll(self) -> None:
-        message = self._consumer.poll(_POLL)
-        if message is not None and (error := message.error()) is not None:
+        message = self._consumer.poll(0)
+        if message is None:
+            self._stirred.wait(_MEMBER_POLL)
+        elif (error := message.error()) is not None:
             if error.fatal():
                 raise KafkaException(error)
             log.warning("Kafka consumer error", topic=self.topic, error=error.str())
@@ -133,6 +139,7 @@ class Reader(_ConsumerThread):
         self._chunk = chunk
         self._cursors: dict[int | None, tuple[Partition, Cursor]] = {}
         self._chunks: deque[Chunk] = deque()
+        self._gather_until = 0.0
 
     def follow(self, partition: Partition, cursor: Cursor) -> None:
         place = TopicPartition(self.topic, partition.number, cursor.position)
@@ -170,6 +177,11 @@ class Reader(_ConsumerThread):
             return
         first = self._consumer.poll(_POLL)
         if first is not None:
+            if (wait := self._gather_until - time.monotonic()) > 0:
+                time.sleep(wait)
             messages: list[Any] = [first, *self._consumer.consume(self._chunk - 1, 0)]
-            self._chunks.append(Chunk(self._cursors, messages, sum(map(len, messages))))
+            size = sum(map(len, messages))
+            if len(messages) < self._chunk and size < _BUFFERED_SIZE // _BUFFERED_CHUNKS:
+                self._gather_until = time.monotonic() + _GATHER
+            self._chunks.append(Chunk(self._cursors, messages, size))
             self._loop.call_soon_threadsafe(self._arrived)

@@ -80,6 +80,10 @@ class Engine:
         renewal = bool(self.scheduler.partitions) and time.monotonic() >= self.must_renew_at
         return renewal or bool(self._flush_waiters) or self.scheduler.has_work
 
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._flush_waiters) or self.scheduler.holds_up_an_event
+
     def add(self, partition: Partition) -> None:
         self.scheduler.add(partition)
         self.renew_at = self.leases_valid_until = 0.0

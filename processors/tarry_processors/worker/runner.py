@@ -23,6 +23,8 @@ from tarry_processors.worker.outgoing import Outgoing
 from tarry_processors.worker.shared import Shared
 from tarry_processors.worker.takeover import Takeover
 
+# Writes that nothing waits for share a transaction with those that follow within this time.
+_GATHER_WRITES = 0.015
 _MIRROR_EVERY = 0.5
 _UPKEEP_EVERY = 15.0
 _LAST_WRITES = 2.0
@@ -115,18 +117,20 @@ class Runner:
 
     async def _turn(self) -> None:
         engine, scheduler = self.engine, self.engine.scheduler
+        gather_until = 0.0
         while True:
-            self.progress_at = time.monotonic()
+            self.progress_at = now = time.monotonic()
             engine.wake.clear()
             batch = self._feeds.take()
             if not (batch.positions or engine.has_work):
-                renewal = RENEW_EVERY
-                if scheduler.partitions:
-                    renewal = engine.must_renew_at - time.monotonic()
-                timer = asyncio.get_running_loop().call_later(renewal + 0.001, engine.wake.set)
-                await engine.wake.wait()
-                timer.cancel()
+                await self._rest(
+                    engine.must_renew_at - now if scheduler.partitions else RENEW_EVERY
+                )
                 continue
+            if not batch.positions and now < gather_until and not engine.is_awaited:
+                await self._rest(gather_until - now)
+                continue
+            gather_until = now + _GATHER_WRITES
             controls = scheduler.controls
             for partition in await engine.turn(batch):
                 self._log.warning("lease lost to another worker", partition=partition.number)
@@ -138,6 +142,11 @@ class Runner:
                     self._log.info("paused" if scheduler.controls.paused else "resumed")
             if scheduler.needing_end():
                 self._ends_wanted.set()
+
+    async def _rest(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds + 0.001, self.engine.wake.set)
+        await self.engine.wake.wait()
+        timer.cancel()
 
     async def _fetch_ends(self) -> None:
         scheduler, clock = self.engine.scheduler, self._shared.clock
