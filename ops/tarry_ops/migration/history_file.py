@@ -37,12 +37,14 @@ class _StrictReader(Reader):
     def is_handshake(self, data: Any) -> bool:
         return bool(self._sender.challenge and self._sender.challenge(data, lambda _: b""))
 
-    def _made_up_id(self, headers: dict[str, str], body: bytes, data: Any, *, dated: bool) -> str:
+    def _made_up_id(
+        self, headers: dict[str, str], body: bytes, data: Any, context: bytes, *, dated: bool
+    ) -> str:
         sender = self._sender
         fields = (f for e in (sender.id, sender.spare_id, sender.created_at) for f in fields_of(e))
         # A header that the line lacks may have had an ID in it.
         if dated and not any(field.headers for field in fields):
-            return super()._made_up_id(headers, body, data, dated=dated)
+            return super()._made_up_id(headers, body, data, context, dated=dated)
         return _NO_ID
 
 

@@ -153,7 +153,7 @@ class Exchange:
         for key, partition, burst in connection.execute(query.order_by(runs.c.log_offset)):
             members[burst].append((key, partition, "redrive"))
         burst_of = {row.key: row.burst for row in frozen}
-        whole = []
+        whole: list[Any] = []
         for order in orders:
             whole += members.pop(burst_of[order[0]], []) if order[0] in burst_of else [order]
         return whole
