@@ -9,6 +9,22 @@ from tests.support.servers import Kafka, kafka_server, postgres_server, start_bo
 
 _LOG_TAIL = 8000
 _open_workspaces = []
+_SLOW_FIRST = (
+    "faults",
+    "local",
+    "deploy",
+    "console",
+    "worker",
+    "operations",
+    "leanix",
+    "migration",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """So that no long file is left to run alone at the end."""
+    ranks = {name: rank for rank, name in enumerate(_SLOW_FIRST)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -87,7 +87,7 @@ class Service:
     def ready(self):
         return is_ready(self.port)
 
-    def wait_ready(self, timeout=60):
+    def wait_ready(self, timeout=150):
         wait_until(lambda: self.ready() or not self.running, timeout, self.log_path.stem)
         assert self.running, f"{self.log_path.stem} ended:\n{self.output}"
         return self
