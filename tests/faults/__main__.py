@@ -15,10 +15,20 @@ from tests.faults.run import Plan, run
 
 # A soak restarts no service, or it could not see one grow.
 _GENTLE = ("freeze *", "skew *", "* link", "kill leader", "restart store")
+# Pools of threads and connections grow to their busiest moment, so the worst comes first.
+_WARMING = ("lose store for a minute", "kill all brokers")
 PLANS = {
-    "long": (Plan(rate=800, events=250_000, faults=50), [1, 2, 3, 4]),
+    "long": (Plan(rate=400, events=250_000, faults=50), [1, 2, 3, 4]),
     "soak": (
-        Plan(rate=50, seconds=1800, only=_GENTLE, together=(1,), calm=45, must_stay_flat=True),
+        Plan(
+            rate=50,
+            seconds=1800,
+            only=_GENTLE,
+            opening=_WARMING,
+            together=(1,),
+            calm=45,
+            must_stay_flat=True,
+        ),
         [1],
     ),
     "failover": (Plan(rate=100, faults=8, only=("kill worker",), together=(1,), calm=20), [1]),

@@ -83,7 +83,7 @@ class Checker:
             if entry.automation == "grace":
                 since, wait = self._history.sent[entry.id].at, workload.GRACE
             elif entry.automation == "quiet":
-                since, wait = self._last_activity(entry.note), workload.QUIET
+                since, wait = self._last_activity(entry), workload.QUIET
             elif entry.automation == "flaky" and entry.what == "try":
                 attempt = int(entry.note)
                 tried_at.setdefault((entry.id, attempt), entry.at)
@@ -147,12 +147,14 @@ class Checker:
             if any(secret in text for secret in self._history.secrets):
                 yield f"{name} holds a secret"
 
-    def _last_activity(self, event_id):
+    def _last_activity(self, run):
         """When the last event was sent that was surely in the log before the entity fell quiet."""
-        sent, entity = self._history.sent, entity_of(event_id)
-        position, at = position_of(event_id), sent[event_id].at
+        sent, entity = self._history.sent, entity_of(run.note)
+        position, at = position_of(run.note), sent[run.note].at
+        # A clock that is ahead ends the period sooner, before events that would have extended it.
+        period = workload.QUIET - self._skew_between(at - workload.QUIET, run.at)
         while (following := sent.get(f"{entity}-{(position := position + 1)}")) is not None:
-            if following.acknowledged_at >= at + workload.QUIET:
+            if following.acknowledged_at >= at + period:
                 break
             at = following.at
         return at

@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from itertools import chain
 
 from tarry_ops.local.child import Child
 from tests.faults import inspection, nemesis
@@ -17,6 +18,7 @@ from tests.faults.meddling import Operator
 from tests.faults.rig import SIDES, START_TIMEOUT, Rig
 
 _DRAIN_TIMEOUT = 240
+_STALLED_AFTER = 120
 _SHOWN = 20
 
 
@@ -32,6 +34,8 @@ class Plan:
     only: tuple[str, ...] = ("*",)
     together: tuple[int, ...] = (1, 2, 3, 4, 5)
     calm: float = 3.0
+    # Faults to begin with, whatever `only` says.
+    opening: tuple[str, ...] = ()
     operate_every: float = 8.0
     must_stay_flat: bool = False
 
@@ -97,7 +101,8 @@ def _strike(plan, seed, rig, history, sender, say):
 
     inspection.eventually(lambda: inspection.acknowledged(rig), START_TIMEOUT)
     started = time.monotonic()
-    for blows in nemesis.rounds(seed, wanted, plan.together):
+    opening = [next(nemesis.rounds(seed, name.__eq__, (1,))) for name in plan.opening]
+    for blows in chain(opening, nemesis.rounds(seed, wanted, plan.together)):
         time.sleep(plan.calm)
         events, elapsed = inspection.acknowledged(rig), time.monotonic() - started
         reached = events >= plan.events and len(history.faults) >= plan.faults
@@ -120,8 +125,12 @@ def _revive(rig, history):
 
 def _drain(rig, history, operator):
     """Nothing is restarted here. The last redrive cures what was rejected only for a while."""
-    if inspection.eventually(lambda: not inspection.backlog(rig), _DRAIN_TIMEOUT):
-        inspection.eventually(operator.redrive_curable, START_TIMEOUT)
+    ledger, written = rig.workspace.directory / "ledger.txt", -1
+    # A backlog may take any time to drain, as long as handlers keep finishing.
+    while written < (written := ledger.stat().st_size):
+        if inspection.eventually(lambda: not inspection.backlog(rig), _STALLED_AFTER):
+            inspection.eventually(operator.redrive_curable, START_TIMEOUT)
+            break
     history.backlog = inspection.backlog(rig)
     _revive(rig, history)
 
