@@ -18,7 +18,7 @@ _GENTLE = ("freeze *", "skew *", "* link", "kill leader", "restart store")
 # Pools of threads and connections grow to their busiest moment, so the worst comes first.
 _WARMING = ("lose store for a minute", "kill all brokers")
 PLANS = {
-    "long": (Plan(rate=400, events=250_000, faults=50), [1, 2, 3, 4]),
+    "long": (Plan(rate=900, events=340_000, faults=67), [1, 2, 3]),
     "soak": (
         Plan(
             rate=50,

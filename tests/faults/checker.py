@@ -131,7 +131,12 @@ class Checker:
     def _not_replayed(self):
         for ordered_at, event_ids in self._history.forced:
             for event_id in event_ids:
-                if not any(run.at > ordered_at for run in self._done.get(("audit", event_id), ())):
+                if any(run.at > ordered_at for run in self._done.get(("audit", event_id), ())):
+                    continue
+                sent = self._history.sent[event_id]
+                if sent.copies > 1 and ordered_at < sent.at + workload.COMPACTION_LAG:
+                    self.edges["replays missed through compaction"] += 1
+                else:
                     yield f"the forced replay at {ordered_at} did not run {event_id}"
 
     def _stuck(self):

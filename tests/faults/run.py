@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from itertools import chain
+from itertools import chain, groupby, islice
 
 from tarry_ops.local.child import Child
 from tests.faults import inspection, nemesis
@@ -19,7 +19,7 @@ from tests.faults.rig import SIDES, START_TIMEOUT, Rig
 
 _DRAIN_TIMEOUT = 240
 _STALLED_AFTER = 120
-_SHOWN = 20
+_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,11 @@ def run(plan, seed, directory, say=print):
         "resumed_after": resumptions(history, rig.settings.kafka.partitions),
         "usage": usage.levels() if plan.must_stay_flat else {},
         "violations": Counter(violation.kind for violation in violations),
-        "examples": [": ".join(violation) for violation in violations[:_SHOWN]],
+        "examples": [
+            ": ".join(violation)
+            for _, alike in groupby(violations, lambda violation: violation.kind)
+            for violation in islice(alike, _SHOWN)
+        ],
     }
 
 

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     KafkaError,
     KafkaException,
     TopicCollection,
@@ -165,7 +166,11 @@ class Cluster:
         with self.asking(f"read the offsets of {topic}"):
             answers = self.admin.list_offsets(wanted, request_timeout=TIMEOUT)
             try:
-                return {place.partition: found.result().offset for place, found in answers.items()}
+                found = {place.partition: done.result().offset for place, done in answers.items()}
+                # After a request that timed out, the client reports this with no error.
+                if OFFSET_INVALID in found.values():
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                return found
             except KafkaException:
                 # The client would go on trusting a stale leader, or "no such topic", for minutes.
                 self.admin.list_topics(topic, timeout=TIMEOUT)

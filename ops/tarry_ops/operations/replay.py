@@ -113,11 +113,13 @@ class Replay(Plan):
         unfound = dict(rows)
         for stretch in [kept] if unplaced else covering(sorted(places - {None})):
             for entry in self.deployment.records.events({partition: overlap(stretch, kept)}):
-                if (row := unfound.pop(entry.envelope.key, None)) is None:
+                if (row := rows.get(entry.envelope.key)) is None:
                     continue
+                is_first = unfound.pop(row.key, None) is not None
                 if row.status in SETTLED and not concerns(self.automation, entry.envelope):
-                    self.left_out["not of its types"] += 1
+                    self.left_out["not of its types"] += is_first
                     continue
+                # The last copy wins, since compaction may take the others before the replay.
                 copy = copies[row.key] = self._copy(entry)
                 copy.status = row.status
                 copy.origin = entry.offset if row.log_offset is None else row.log_offset

@@ -19,6 +19,7 @@ _PAGE_SIZE = 8 << 20
 
 class Pending(NamedTuple):
     key: str
+    partition: int
     revision: int
     # None if the row is dead no longer, and its record needs a tombstone.
     letter: DeadLetter | None
@@ -47,7 +48,7 @@ class Outbox:
     def pending(self, partitions: Collection[int]) -> list[Pending]:
         letters, runs, bodies = tables.letters, tables.runs, tables.bodies
         own, sql = self._registered.id, self._store.dialect
-        page = select(letters.c.key, letters.c.revision).where(
+        page = select(letters.c.key, letters.c.partition, letters.c.revision).where(
             letters.c.automation == own, letters.c.partition.in_(partitions)
         )
         rows = select(*RUN_COLUMNS).where(runs.c.automation == own, sql.one_of(runs.c.key, "keys"))
@@ -55,20 +56,20 @@ class Outbox:
             bodies.c.automation == own, sql.one_of(bodies.c.key, "keys")
         )
         with self._store.transaction(worker=True, writes=False) as connection:
-            revisions = dict(connection.execute(page.limit(_PAGE)).tuples().all())
-            if not revisions:
+            entries = {entry.key: entry for entry in connection.execute(page.limit(_PAGE))}
+            if not entries:
                 return []
             dead, size = {}, 0
-            for fields in connection.execute(rows, {"keys": as_json(list(revisions))}):
+            for fields in connection.execute(rows, {"keys": as_json(list(entries))}):
                 row = Run(*fields)
                 if row.status == "dead" and size >= _PAGE_SIZE:
-                    del revisions[row.key]
+                    del entries[row.key]
                 elif row.status == "dead":
                     dead[row.key] = row
                     size += row.stored
             kept = dict(connection.execute(records, {"keys": as_json(list(dead))}).tuples().all())
         found = {k: letter_for(self._registered, row, kept.get(k, b"")) for k, row in dead.items()}
-        return [Pending(key, revision, found.get(key)) for key, revision in revisions.items()]
+        return [Pending(key, e.partition, e.revision, found.get(key)) for key, e in entries.items()]
 
     def published(self, done: list[Pending]) -> None:
         """An entry whose row has changed again meanwhile stays, and is published again."""
@@ -83,3 +84,16 @@ class Outbox:
             keys.setdefault(entry.revision, []).append(entry.key)
         with self._store.transaction(worker=True) as connection:
             connection.execute(delete, [{"seen": r, "keys": as_json(k)} for r, k in keys.items()])
+
+    def publish_again(self, entries: list[Pending]) -> None:
+        """For a worker that has lost their partition: its write may have overtaken a newer one."""
+        letters = tables.letters
+        insert = self._store.dialect.insert(letters)
+        again = insert.on_conflict_do_update(
+            index_elements=list(letters.primary_key), set_={"revision": letters.c.revision - 1}
+        )
+        own = {"automation": self._registered.id, "revision": -1}
+        with self._store.transaction(worker=True) as connection:
+            connection.execute(
+                again, [own | {"key": e.key, "partition": e.partition} for e in entries]
+            )

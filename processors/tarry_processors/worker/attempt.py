@@ -222,6 +222,9 @@ class Attempt:
     async def in_thread(self, function: Callable[..., Any], *args: Any) -> Any:
         job = self._engine.threads.submit(copy_context().run, without_exit, function, *args)
         result = asyncio.wrap_future(job)
+        result.add_done_callback(
+            lambda _: result.cancelled() or result.exception()
+        )  # or it is logged
         self._adopt(result)
         try:
             return await asyncio.shield(result)
@@ -293,7 +296,8 @@ class Attempt:
     def _give_up(self, failure: Failure) -> None:
         if self._ended:
             return
-        if self._waits_for_store:
+        # What cuts off the store may hold this thread too, and a restart would mend neither.
+        if self._waits_for_store or self._engine.was_cut_off(within=self.timeout):
             asyncio.get_running_loop().call_later(self.timeout, self._give_up, failure)
             return
         log.error("handler outlived twice its timeout; restarting", **self.log_fields())

@@ -56,6 +56,7 @@ class Engine:
         self.meter = shared.new_meter(automation)
         self.leases_valid_until = 0.0
         self.renew_at = 0.0
+        self._reconnected_at = float("-inf")
         self._park = park
         self._loop = asyncio.get_running_loop()
         # A finishing attempt starts the next, which must not inherit its context variables.
@@ -84,6 +85,12 @@ class Engine:
     def is_awaited(self) -> bool:
         return bool(self._flush_waiters) or self.scheduler.holds_up_an_event
 
+    def was_cut_off(self, within: float) -> bool:
+        """Whether the store is out of reach, or has been in the last so many seconds."""
+        now = time.monotonic()
+        away = self._turning.locked() and now > self.leases_valid_until > 0
+        return away or now < self._reconnected_at + within
+
     def add(self, partition: Partition) -> None:
         self.scheduler.add(partition)
         self.renew_at = self.leases_valid_until = 0.0
@@ -106,6 +113,8 @@ class Engine:
             waiters, self._flush_waiters = self._flush_waiters, []
             request = scheduler.request(batch, clock(), renew=renew)
             reply = await self.shared.persist(self.exchange.run, request)
+            if time.monotonic() > began + LEASE:
+                self._reconnected_at = time.monotonic()
             parks = scheduler.apply(batch, request, reply, clock())
             if renew and scheduler.partitions.keys() <= owned.keys():
                 self.leases_valid_until = began + LEASE

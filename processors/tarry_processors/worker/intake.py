@@ -67,7 +67,10 @@ class Intake:
         copy = Copy(envelope, value, partition, cursor, offset, None)
         copy.wanted = matches and (not self._decodes or self._passes(copy))
         replay = None if cursor is partition.log else partition.replay
-        if copy.wanted and (replay is None or _selected(replay[0], envelope)):
+        # What the live cursor has yet to read is its to admit, behind the earlier events.
+        if copy.wanted and (
+            replay is None or (offset < partition.log.position and _selected(replay[0], envelope))
+        ):
             copy.due_at = self._due(envelope)
         # A record that is read again may have a row from when the filters were different.
         if copy.due_at is not None or offset < partition.lease.log_reached:

@@ -1,6 +1,7 @@
 """What an automation writes to Kafka: timers, and the DLQ's records."""
 
 import asyncio
+import time
 from functools import partial
 
 from confluent_kafka import KafkaError
@@ -48,10 +49,15 @@ class Outgoing:
             engine.letters_due.clear()
             self.publishing = True
             while pending := await shared.persist(
-                outbox.pending, list(engine.scheduler.partitions)
+                outbox.pending, list(owned := dict(engine.scheduler.partitions))
             ):
                 error = await self._producer.write([self._letter(entry) for entry in pending])
-                if error is None:
+                if time.monotonic() > engine.leases_valid_until:
+                    await engine.flushed()
+                stale = [e for e in pending if owned[e.partition].lost]
+                if stale:
+                    await shared.persist(outbox.publish_again, stale)
+                elif error is None:
                     await shared.persist(outbox.published, pending)
                 else:
                     shared.complain(f"Could not write to {self._topics.dlq}: {error.str()}")

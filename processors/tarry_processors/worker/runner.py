@@ -234,6 +234,7 @@ class Runner:
         loop, threads = asyncio.get_running_loop(), self._shared.threads
         while True:
             await asyncio.sleep(_UPKEEP_EVERY)
+            self.engine.letters_due.set()  # an earlier owner can add to the outbox
             self._mirrored.clear()  # commits can fail in a rebalance, and idle offsets expire
             offsets = {
                 n: p.committed.due_offset for n, p in self.engine.scheduler.partitions.items()
