@@ -67,7 +67,7 @@ class Outbox:
                 elif row.status == "dead":
                     dead[row.key] = row
                     size += row.stored
-            kept = dict(connection.execute(records, {"keys": as_json(list(dead))}).tuples().all())
+            kept = dict(connection.execute(records, {"keys": as_json(list(dead))}).all())
         found = {k: letter_for(self._registered, row, kept.get(k, b"")) for k, row in dead.items()}
         return [Pending(key, e.partition, e.revision, found.get(key)) for key, e in entries.items()]
 

@@ -67,6 +67,9 @@ class Feeds:
                 self._replay = self._replay or self._reader(self._topics.events, _REPLAY_CHUNK)
                 self._replaying[number] = partition.start_replay(wanted)
                 self._replay.follow(partition, self._replaying[number])
+        if self._replay is not None and not replays:
+            self._replay.close()
+            self._replay = None
 
     def _timers(self, count: int) -> Iterator[Chunk]:
         shared = self._engine.shared

@@ -112,7 +112,9 @@ class Runner:
             await asyncio.wrap_future(consumer.ended)
 
         consumer.start()
-        self._consumers.append(consumer)
+        # Each replay has a reader of its own. The monitor's thread reads the list meanwhile.
+        self._consumers = [c for c in self._consumers if not c.ended.done()] + [consumer]
+        self._loops[:] = [loop for loop in self._loops if not loop.done()]
         self._loops.append(self._tasks.create_task(watch()))
 
     async def _turn(self) -> None:
