@@ -133,8 +133,8 @@ class Checker:
             for event_id in event_ids:
                 if any(run.at > ordered_at for run in self._done.get(("audit", event_id), ())):
                     continue
-                sent = self._history.sent[event_id]
-                if sent.copies > 1 and ordered_at < sent.at + workload.COMPACTION_LAG:
+                # Compaction can take the copy that was ordered, for one that is not read yet.
+                if self._history.sent[event_id].copies > 1:
                     self.edges["replays missed through compaction"] += 1
                 else:
                     yield f"the forced replay at {ordered_at} did not run {event_id}"

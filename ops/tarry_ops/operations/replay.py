@@ -237,7 +237,10 @@ def drop_stale_reruns(connection: Connection) -> None:
     replaying = exists().where(
         _replays.automation == _orders.automation, _replays.partition == _orders.partition
     )
-    connection.execute(tables.orders.delete().where(_IS_RERUN, ~replaying))
+    stale = tables.orders.delete().where(_IS_RERUN, ~replaying).returning(_orders.key)
+    if keys := sorted(connection.scalars(stale)):
+        detail = f"{len(keys)} events had left the log, or moved in it: {', '.join(keys[:20])}"
+        audit.record(connection, "Kafka", "replay missed events", [], detail)
 
 
 def _stretches_of(automation: int) -> Any:
