@@ -150,7 +150,8 @@ def test_each_pod_has_one_owner_and_settings_that_tarry_takes(
         is_job = container["name"] == "setup"
         expected = [] if is_job else [("Deployment", name), ("PodDisruptionBudget", name)]
         assert sorted(owners) == expected
-        monkeypatch.setattr(os, "environ", {e["name"]: e["value"] for e in container["env"]})
+        variables = {e["name"]: e.get("value", "") for e in container["env"]}  # omitted if empty
+        monkeypatch.setattr(os, "environ", variables)
         settings = load_settings(tmp_path / "tarry.toml")
         if container["name"] == "worker":
             assert settings.worker.drain + 8 < pod["spec"]["terminationGracePeriodSeconds"]
