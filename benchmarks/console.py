@@ -4,10 +4,9 @@ A real console serves the log and the store that benchmarks/operations.py fills.
 fetched over loopback, and must show what it was asked for. The target is about 300 ms.
 """
 
-import argparse
 from functools import partial
 
-from benchmarks.operations import filled_project, timed
+from benchmarks.operations import filled_project, parse_options, timed
 from tarry_ops import operations as ops
 from tarry_ops.console.queries import link
 from tests.console.visiting import Visitor, start_console, text_of
@@ -55,12 +54,7 @@ def fetch(visitor, address):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--dead", type=int, default=40_000)
-    parser.add_argument("--store", choices=["postgresql", "sqlite"], default="postgresql")
-    parser.add_argument("--repeats", type=int, default=5, help="The median of these is printed.")
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     with filled_project(options.events, options.dead, options.store) as (project, event):
         visitor = Visitor(start_console(project))
         for name, (address, proof) in pages(event, options.dead).items():

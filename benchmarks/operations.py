@@ -166,13 +166,17 @@ def time_redrive(project, deployment, dead):
     assert operations.overview(deployment).automations[0].processed == dead
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--dead", type=int, default=40_000)
     parser.add_argument("--store", choices=["postgresql", "sqlite"], default="postgresql")
     parser.add_argument("--repeats", type=int, default=5, help="The median of these is printed.")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options(__doc__)
     with (
         filled_project(options.events, options.dead, options.store) as (project, event),
         closing(Deployment(project.settings)) as deployment,

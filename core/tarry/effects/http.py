@@ -19,6 +19,7 @@ Reply = TypeVar("Reply")
 Pending = Coroutine[Any, Any, Response]
 
 _NOT_IDEMPOTENT = frozenset({"POST", "PATCH"})
+# It needs a letter past f, or it could be a hexadecimal ID.
 _WORD = re.compile(r"(?=.*[g-z])[a-z_.-]+")
 # Headers that may differ between two attempts at the same call.
 _CHANGING = re.compile(

@@ -131,11 +131,8 @@ def bury_redeliveries(deployment: Deployment) -> None:
     later = select(_runs.key, _runs.partition, func.max(_runs.last_offset)).where(
         _runs.key == _forgotten.key, _runs.last_offset > func.coalesce(_forgotten.buried_to, -1)
     )
-    found, log = (
-        deployment.read(later.group_by(_runs.key, _runs.partition)),
-        deployment.topics.events,
-    )
-    if found:
+    if found := deployment.read(later.group_by(_runs.key, _runs.partition)):
+        log = deployment.topics.events
         deployment.records.write(Record(log, p, key.encode(), None, []) for key, p, _ in found)
         with deployment.store.transaction() as connection:
             for key, _, offset in found:

@@ -222,9 +222,8 @@ class Attempt:
     async def in_thread(self, function: Callable[..., Any], *args: Any) -> Any:
         job = self._engine.threads.submit(copy_context().run, without_exit, function, *args)
         result = asyncio.wrap_future(job)
-        result.add_done_callback(
-            lambda _: result.cancelled() or result.exception()
-        )  # or it is logged
+        # A thread can fail after its attempt has stopped, and asyncio logs an error nobody read.
+        result.add_done_callback(lambda _: result.cancelled() or result.exception())
         self._adopt(result)
         try:
             return await asyncio.shield(result)
