@@ -11,7 +11,7 @@ from tarry.automations import Automation
 from tarry.config import Settings
 from tarry.effects.host import Shadow
 from tarry.effects.transport import Transport
-from tarry.event import Event
+from tarry.event import Event, micros
 from tarry.records import Record, event_record
 from tarry.source_rules import SourceRules
 from tarry_processors.scheduling.admission import Batch
@@ -24,6 +24,9 @@ from tarry_processors.worker.engine import Engine
 from tarry_processors.worker.intake import Intake
 from tarry_processors.worker.outgoing import timer_record
 from tarry_processors.worker.shared import Observer, Shared
+
+# Records hold whole microseconds, and a sum of floats can land just past one.
+_ROUNDING = 0.5e-6
 
 
 class _Lane:
@@ -97,7 +100,7 @@ class Rehearsal:
         hung: Callable[[], None],
         shadow: Shadow | None = None,
     ) -> None:
-        self.now = now
+        self.now = micros(now) / 1e6
         self.store = Store(URL.create("sqlite"))
         self.store.create(settings)
         self._shared = Shared(
@@ -140,8 +143,9 @@ class Rehearsal:
 
     async def advance_to(self, time: float) -> None:
         """Move the clock, stopping at each moment when something is due."""
+        time = micros(time) / 1e6
         await self.settle()
-        while (due := self.next_due) is not None and due <= time:
+        while (due := self.next_due) is not None and due <= time + _ROUNDING:
             self.now = max(self.now, due)
             await self.settle()
         self.now = max(self.now, time)

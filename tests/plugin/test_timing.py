@@ -126,3 +126,13 @@ def test_a_real_resource_is_opened_only_when_the_test_asks(start):
     closed, opened = pipeline.runs
     assert "pipeline.provide(pool, value)" in closed.error
     assert opened.error is None
+
+
+def test_small_steps_of_the_clock_add_up_exactly(start):
+    live, graced = start(), start("grace='700ms'")
+    for sent in range(1, 31):
+        for pipeline in (live, graced):
+            pipeline.advance("100ms")
+            send(pipeline, entity=str(sent))
+
+        assert (len(live.runs), len(graced.runs)) == (sent, max(0, sent - 7))
