@@ -131,12 +131,7 @@ class Checker:
     def _not_replayed(self):
         for ordered_at, event_ids in self._history.forced:
             for event_id in event_ids:
-                if any(run.at > ordered_at for run in self._done.get(("audit", event_id), ())):
-                    continue
-                # Compaction can take the copy that was ordered, for one that is not read yet.
-                if self._history.sent[event_id].copies > 1:
-                    self.edges["replays missed through compaction"] += 1
-                else:
+                if not any(run.at > ordered_at for run in self._done.get(("audit", event_id), ())):
                     yield f"the forced replay at {ordered_at} did not run {event_id}"
 
     def _stuck(self):

@@ -7,7 +7,9 @@ from sqlalchemy import select
 
 from tarry.kafka.cluster import Cluster
 from tarry.kafka.provision import reconfigure
+from tarry.records import event_record
 from tarry_ops import operations
+from tarry_ops.operations.housekeeping import keep_house
 from tarry_processors.store import tables
 from tests.operations.operating import ids, set_up_bare
 from tests.support.project import shop_event
@@ -32,6 +34,10 @@ async def work(event, ctx):
 @automation(source="shop", types="graced", when=listening, grace="1h")
 async def graced(event):
     record(event, did="work")
+
+@automation(source="shop", types="edit", quiet="2s", attempts=1)
+async def tidy(event):
+    raise ValueError
 """
 
 
@@ -66,6 +72,19 @@ def processed(project, *events):
 
 def ran(project, kind):
     return ids(project.ledger(type=kind, did="work"))
+
+
+def compact_until_the_log_holds(project, *events):
+    """Of one entity's events: each once, in this order."""
+    eager = {"min.compaction.lag.ms": "0", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    reconfigure(Cluster(project.settings), project.topics.events, eager)
+    keys = [f"shop/{event.id}".encode() for event in events]
+
+    def compacted():
+        project.publish(shop_event(type="filler", entity=events[0].entity))
+        return [r.key() for r in records(project, project.topics.events) if r.key() in keys] == keys
+
+    wait_until(compacted, 90)
 
 
 def iso(event):
@@ -212,19 +231,45 @@ def test_a_replay_after_compaction_keeps_the_first_order(running, tarry, kind):
     processed(running, a)
     [new] = unheard(running, shop_event(type=kind, entity=kind))
     unheard(running, new)
-    eager = {"min.compaction.lag.ms": "0", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
-    reconfigure(Cluster(running.settings), running.topics.events, eager)
-
-    def compacted():
-        running.publish(shop_event(type="filler", entity=kind))
-        keys = [record.key().decode() for record in records(running, running.topics.events)]
-        ours = [key[5:] for key in keys if key[5:] in (a.id, b.id, c.id, new.id)]
-        return ours == [b.id, c.id, a.id, new.id]
-
-    wait_until(compacted, 90)
+    compact_until_the_log_holds(running, b, c, a, new)
     assert tarry.json("events", "show", a.id)["body"].encode() == a.body
     tarry.do("replay", "work", "--from", iso(a), "--type", kind, "--force")
     assert ran(running, kind)[3:] == [a.id, b.id, c.id, new.id]
+
+
+def test_a_forced_replay_follows_a_copy_that_compaction_moves_after_the_preview(
+    running, tarry, kind
+):
+    moved, erased, kept = processed(running, *(shop_event(type=kind, entity=kind) for _ in "abc"))
+    with tarry.deployment() as deployment:
+        selection = operations.Selection(types=(kind,))
+        plan = operations.plan_replay(deployment, "work", selection, force=True)
+        running.produce(event_record(erased, running.topics.events, 2)._replace(value=None))
+        processed(running, moved)
+        compact_until_the_log_holds(running, kept, erased, moved)
+        operations.carry_out(deployment, plan, who="x", progress=int)
+
+        def nothing_is_owed():
+            keep_house(deployment)
+            return not query(running, select(tables.orders))
+
+        wait_until(nothing_is_owed, 60)
+
+    wait_for_status(running, "work", [moved, kept], "processed")
+    assert ran(running, kind)[3:] == [kept.id, moved.id]
+    missed = select(tables.audit.c.detail).where(tables.audit.c.action == "replay missed events")
+    assert query(running, missed) == [(f"1 events had left the log: shop/{erased.id}",)]
+
+
+def test_force_takes_a_dead_burst_as_a_whole(running, tarry, kind):
+    burst = [shop_event(type="edit", entity=kind) for _ in range(3)]
+    running.publish(*burst)
+    wait_for_status(running, "tidy", burst, "dead")
+    wait_for_no_lag(running, "tidy")
+
+    preview, _ = tarry.do("replay", "tidy", "--id", burst[0].id, "--force")
+    assert preview["included"] == {"dead": 3}
+    wait_until(lambda: all(rows(running, "tidy")[event.id].generation for event in burst), 60)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tarry.errors import TarryError
 from tarry.logs import log
 from tarry_ops.operations.deployment import Deployment
 from tarry_ops.operations.erasure import bury_redeliveries, erase_rows, keep_compaction_going
-from tarry_ops.operations.replay import drop_stale_reruns
+from tarry_ops.operations.reruns import follow_moved_reruns
 from tarry_ops.operations.retention import apply_retention
 
 _EVERY = 60.0
@@ -26,8 +26,7 @@ def keep_house(deployment: Deployment) -> None:
     erase_rows(deployment)
     bury_redeliveries(deployment)
     keep_compaction_going(deployment)
-    with deployment.store.transaction() as connection:
-        drop_stale_reruns(connection)
+    follow_moved_reruns(deployment)
     cluster = deployment.cluster
     for automation in deployment.automations().values():
         # The timers of a retired automation still arrive, and no worker trims them.

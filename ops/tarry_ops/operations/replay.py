@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from msgspec import structs
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, func, select
 
 from tarry.errors import TarryError
 from tarry_ops.operations import audit
@@ -17,13 +17,13 @@ from tarry_ops.operations.bulk import Plan, Target
 from tarry_ops.operations.deployment import Deployment, concerns
 from tarry_ops.operations.events import without_rows
 from tarry_ops.operations.records import Entry
+from tarry_ops.operations.reruns import IS_RERUN
 from tarry_ops.operations.selection import SETTLED, Selection
 from tarry_ops.operations.stretches import NEW, Copy, covering, in_stretches, overlap
 from tarry_processors.scheduling.rows import OPEN
 from tarry_processors.store import tables
 
 _runs, _replays, _orders = tables.runs.c, tables.replays.c, tables.orders.c
-_IS_RERUN = _orders.action.in_(("rerun", "rerun_same_keys"))
 # The broker's clock stamps the log, and ingest's clock the event.
 _CLOCK_SLACK = 600.0
 
@@ -53,7 +53,6 @@ class Replay(Plan):
         return in_stretches([copy for copy in copies if copy.key not in erased], barriers)
 
     def send(self, connection: Connection, targets: Sequence[Any], who: str) -> None:
-        drop_stale_reruns(connection)
         super().send(connection, [copy for copy in targets if copy.status in SETTLED], who)
         by_partition = sorted(targets, key=lambda copy: copy.partition)
         for (partition, _), members in groupby(by_partition, lambda c: (c.partition, c.stretch)):
@@ -91,15 +90,21 @@ class Replay(Plan):
     def _rows(self, partition: int, offsets: range | None, force: bool) -> dict[str, Any]:
         """The rows to reopen, and the overdue ones, whose timers may be lost."""
         overdue = _runs.line.is_not(None) & (_runs.stored == 0) & (_runs.due_at < time.time())
-        query = select(_runs.key, _runs.status, _runs.log_offset, _runs.last_offset).where(
+        own = select(_runs.key, _runs.status, _runs.log_offset, _runs.last_offset, _runs.burst)
+        own = own.where(_runs.automation == self.automation.id, _runs.partition == partition)
+        query = own.where(
             *self.selection.conditions(self.deployment),
-            _runs.partition == partition,
             _runs.line.is_(None) | overdue if force else overdue,
         )
         if offsets is not None:
             query = query.where(_runs.log_offset.between(offsets.start, offsets.stop - 1))
+        found = list(self.deployment.read(query))
+        # A dead burst shares its steps, so a part that ran again would finish them for the rest.
+        if bursts := {row.burst for row in found if row.burst and row.status == "dead"}:
+            members = own.where(tables.IS_DEAD, self.deployment.among(_runs.burst, bursts))
+            found += self.deployment.read(members)
         rows = {}
-        for row in self.deployment.read(query):
+        for row in found:
             if row.status == "cancelled" and not self.selection.statuses:
                 self.left_out["cancelled"] += 1
             else:
@@ -225,22 +230,11 @@ def stop_replays(deployment: Deployment, name: str, *, who: str) -> bool:
     id = deployment.automation(name).id
     with deployment.store.transaction() as connection:
         stretches = connection.execute(_stretches_of(id)).all()
-        connection.execute(tables.orders.delete().where(_orders.automation == id, _IS_RERUN))
+        connection.execute(tables.orders.delete().where(_orders.automation == id, IS_RERUN))
         _end(connection, stretches)
         if stretches:
             audit.record(connection, who, "replay stopped", [name])
     return bool(stretches)
-
-
-def drop_stale_reruns(connection: Connection) -> None:
-    """An order whose event was compacted away under its replay must not await the next one."""
-    replaying = exists().where(
-        _replays.automation == _orders.automation, _replays.partition == _orders.partition
-    )
-    stale = tables.orders.delete().where(_IS_RERUN, ~replaying).returning(_orders.key)
-    if keys := sorted(connection.scalars(stale)):
-        detail = f"{len(keys)} events had left the log, or moved in it: {', '.join(keys[:20])}"
-        audit.record(connection, "Kafka", "replay missed events", [], detail)
 
 
 def _stretches_of(automation: int) -> Any:
