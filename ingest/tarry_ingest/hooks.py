@@ -26,6 +26,7 @@ _SMALL = 32 * 1024
 # Bodies that are still arriving may be anyone's, so they cannot take the whole budget.
 _ARRIVING_SHARE = 0.75
 _CONNECTIONS = 4
+_OVERLOADED = unavailable("overloaded", "Requests in progress fill ingest.in_flight.")
 
 
 class Hooks:
@@ -45,6 +46,8 @@ class Hooks:
         self.outcomes = outcomes
         self.budget = int(settings.ingest.in_flight)
         self.in_flight = 0
+        # The requests whose bodies count against the budget and are not whole yet.
+        self.arriving: set[Delivery] = set()
         self.longest_wait = max((gate.patience for gate in gates.values()), default=1.0)
         self.producer = LoopProducer(
             settings,
@@ -103,13 +106,14 @@ class Delivery:
         elif size <= _SMALL and not self._body:
             self._body = chunk
         # Bytes count as they arrive, since a mere Content-Length costs the caller nothing.
-        elif size <= _SMALL or self._hold(size, self._hooks.budget * _ARRIVING_SHARE):
+        elif size <= _SMALL or self._hold_arriving(size):
             if type(self._body) is bytes:
                 self._body = bytearray(self._body)
             self._body += chunk
 
     def complete(self) -> None:
         hooks, request = self._hooks, self._request
+        hooks.arriving.discard(self)
         request.body, self._body = bytes(self._body), b""
         outcome, records, events = self._admit()
         request.body = b""
@@ -160,12 +164,25 @@ class Delivery:
         if not self._unacknowledged:
             self._finish(self._outcome)
 
+    def _hold_arriving(self, size: int) -> bool:
+        """A far larger body gives way, so that a few stalled uploads cannot shut out the rest."""
+        hooks = self._hooks
+        limit = hooks.budget * _ARRIVING_SHARE
+        hooks.arriving.add(self)
+        if hooks.in_flight - self._held + size > limit:
+            whole = int(self._request.headers.get("content-length", self._gate.max_body))
+            largest = max(hooks.arriving, key=lambda delivery: delivery._held)
+            # Bodies of one size must not displace each other, or none might ever finish.
+            if largest._held > 2 * whole:
+                largest._finish(_OVERLOADED)
+        return self._hold(size, limit)
+
     def _hold(self, size: int, limit: float) -> bool:
         """Count `size` bytes in all against the budget, or else refuse the request."""
         others = self._hooks.in_flight - self._held
         # A request that is alone always fits, or a small budget would refuse it for ever.
         if others and others + size > limit:
-            self._finish(unavailable("overloaded", "Requests in progress fill ingest.in_flight."))
+            self._finish(_OVERLOADED)
             return False
         self._hooks.in_flight, self._held = others + size, size
         return True
@@ -174,6 +191,7 @@ class Delivery:
         # The producer holds a record until it reports, which can be after the 503.
         if not self._unacknowledged:
             self._hooks.in_flight -= self._held
+            self._hooks.arriving.discard(self)
             self._held, self._body = 0, b""
         if connection := self._connection:
             self._connection = None

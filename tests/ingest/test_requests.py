@@ -215,6 +215,20 @@ def test_large_bodies_past_the_budget_get_503_while_small_ones_pass(project):
     wait_until(lambda: post(project, "roomy", body).status == 200)
 
 
+def test_stalled_uploads_that_fill_the_budget_give_way_to_a_much_smaller_body(project):
+    # Two of these leave a quarter of a MiB for other arriving bodies.
+    stalled = head({"content-length": MIB}) + b"x" * (MIB - 1)
+    body = json.dumps("x" * (MIB // 3)).encode()
+    with ExitStack() as stack:
+        callers = [stack.enter_context(connect(project.port, stalled)) for _ in range(2)]
+
+        def displaced():
+            assert post(project, "middling", body).status == 200
+            return select.select(callers, [], [], 0)[0]
+
+        assert status_of(wait_until(displaced)[0]) == 503
+
+
 def test_one_connection_serves_every_way_of_sending_a_body(project):
     upgrade = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "content_length": 2}
     chunks = b"1\r\n{\r\n1\r\n}\r\n0\r\nwebhook-id: trailer\r\n\r\n"
