@@ -136,3 +136,12 @@ def test_small_steps_of_the_clock_add_up_exactly(start):
             send(pipeline, entity=str(sent))
 
         assert (len(live.runs), len(graced.runs)) == (sent, max(0, sent - 7))
+
+
+def test_bursts_that_fall_due_together_all_run_at_the_rate(start):
+    pipeline = start("quiet='10m', rate='2/m'")
+    for entity in "abc":
+        send(pipeline, entity)
+    pipeline.advance("1h")
+
+    assert seconds(pipeline) == [600, 630, 660]
