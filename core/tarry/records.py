@@ -129,9 +129,10 @@ class DeadLetter(Struct, kw_only=True):
     traceback: str = ""
     attempts: int = 0
 
-    def to_record(self, topics: Topics) -> Record:
+    def to_record(self, topics: Topics, first_name: str | None = None) -> Record:
         value = DEAD_LETTER.encode(structs.asdict(self) | {"died_at": micros(self.died_at)})
-        return dlq_record(topics, self.automation, event_key(self.source, self.id), value)
+        key = event_key(self.source, self.id)
+        return dlq_record(topics, first_name or self.automation, key, value)
 
     @classmethod
     def decode(cls, value: bytes) -> Self:
@@ -140,6 +141,9 @@ class DeadLetter(Struct, kw_only=True):
 
 
 def dlq_record(topics: Topics, automation: str | None, key: str, value: bytes | None) -> Record:
-    """A letter's record, or with no value the tombstone that resolves it."""
+    """A letter's record, or with no value the tombstone that resolves it.
+
+    The automation goes by its first name, so that a tombstone finds a letter from before a rename.
+    """
     partition = STRAY_PARTITION if automation is None else AUTOMATION_PARTITION
     return Record(topics.dlq, partition, f"{automation or ''}/{key}".encode(), value, [])

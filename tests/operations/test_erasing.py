@@ -137,6 +137,43 @@ def test_forgetting_the_last_event_of_a_burst_erases_the_steps_under_its_first(m
     assert store_holds(project, PERSON) == []
 
 
+def test_a_forgotten_event_is_not_rerun_by_a_pending_replay_nor_redelivered_after_retention(
+    running, tarry
+):
+    worker = running.start("worker")
+    running.publish(event := shop_event(entity=PERSON))
+    for name in ("work", "other"):
+        wait_for_status(running, name, [event], "processed")
+    worker.stop()
+    tarry.do("replay", "work", "--id", event.id, "--force", "--no-wait")
+    tarry.do("events", "forget", event.id)
+    running.start("worker")
+
+    with tarry.deployment() as deployment:
+        wait_until(lambda: keep_house(deployment) or not store_holds(running, PERSON))
+        wait_until(lambda: not query(running, select(tables.replays)))
+        for name in ("work", "other"):
+            wait_for_no_lag(running, name)
+        apply_retention(deployment, 0.001)
+    assert keys_in(running, running.topics.events) == []
+    running.publish(event)
+    wait_for_no_lag(running, "work")
+    assert ids(running.ledger(by="work")) == [event.id]
+
+
+def test_a_letter_from_before_a_rename_still_gets_its_tombstone(running, tarry):
+    worker = running.start("worker")
+    running.publish(event := shop_event(type="rejected"))
+    wait_until(lambda: dead_letters(running))
+    worker.stop()
+    renamed = 'backoff="1h", name="toil", renamed_from="work"'
+    running.write_automations(AUTOMATIONS.replace('backoff="1h"', renamed))
+    running.start("worker")
+
+    tarry.do("dlq", "discard", event.id)
+    wait_until(lambda: not dead_letters(running))
+
+
 def test_retention_trims_behind_every_automation_and_prunes_after_the_last_copy(running, tarry):
     worker = running.start("worker")
     gone, repeated = (shop_event(entity="order") for _ in range(2))

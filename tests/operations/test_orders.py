@@ -19,7 +19,7 @@ from tarry_processors.store.writer import Writer
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(st.integers(0, 11), max_size=40), st.sets(st.integers(0, 40), max_size=3))
 def test_stretches_run_each_entitys_events_in_their_first_order(deliveries, barriers):
-    """Event n belongs to entity n % 3. Compaction has kept only its last copy."""
+    """Event n belongs to entity n % 3. A worker obeys an order only at the copy that it names."""
     first_order = list(dict.fromkeys(deliveries))
     log = {offset: n for n, offset in {n: at for at, n in enumerate(deliveries)}.items()}
     copies = [
@@ -31,7 +31,6 @@ def test_stretches_run_each_entitys_events_in_their_first_order(deliveries, barr
         offsets = [copy.position for copy in members]
         read = range(offsets[0], offsets[-1] + 1)
         assert len(read) == 1 or not barriers.intersection(read)
-        # A worker reruns whatever it passes that has an order.
         ran += [log[at] for at in read if at in log and log[at] not in ran]
     for entity in range(3):
         assert [n for n in ran if n % 3 == entity] == [n for n in first_order if n % 3 == entity]

@@ -132,6 +132,23 @@ def test_force_reruns_once_with_new_keys_unless_they_are_kept(running, tarry, ki
     assert not query(running, select(tables.orders))
 
 
+def test_force_keeps_an_entitys_order_among_redeliveries(running, tarry, kind):
+    first, between, second = (shop_event(type=kind, entity=kind) for _ in range(3))
+    processed(running, first, between, second, first, second)
+    tarry.do("replay", "work", "--type", kind, "--force")
+
+    assert ran(running, kind) == [first.id, between.id, second.id] * 2
+
+
+def test_a_row_that_a_replay_makes_knows_its_events_last_copy(running, tarry, kind):
+    event = shop_event(type=kind)
+    unheard(running, event, event)
+    tarry.do("replay", "work", "--type", kind)
+
+    wait_until(lambda: (row := rows(running, "work")[event.id]).last_offset == row.log_offset + 1)
+    assert ran(running, kind) == [event.id]
+
+
 def test_force_reruns_nothing_that_the_filters_now_refuse(running, tarry, kind):
     [event] = processed(running, shop_event(type=kind))
     running.write("deaf", "")
@@ -267,7 +284,7 @@ def test_force_takes_a_dead_burst_as_a_whole(running, tarry, kind):
     wait_for_status(running, "tidy", burst, "dead")
     wait_for_no_lag(running, "tidy")
 
-    preview, _ = tarry.do("replay", "tidy", "--id", burst[0].id, "--force")
+    preview, _ = tarry.do("replay", "tidy", "--id", burst[0].id, "--force", "--limit", 1)
     assert preview["included"] == {"dead": 3}
     wait_until(lambda: all(rows(running, "tidy")[event.id].generation for event in burst), 60)
 

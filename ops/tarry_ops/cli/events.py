@@ -103,7 +103,10 @@ def forget(
 
     lines = ["Forgotten."]
     if waiting:
-        lines.append(f"The rows of {count_of(waiting, 'event')} will be erased once a worker runs.")
+        lines.append(
+            f"The rows of {count_of(waiting, 'event')} will be erased once a worker has cancelled "
+            "them, and no open or dead event of their burst needs their steps."
+        )
     if preview.gone_by is None:
         lines.append("Kafka may keep its copies for ever: set max.compaction.lag.ms on the topics.")
     else:

@@ -217,15 +217,14 @@ def await_workers(
 
 def batches(targets: list[Target], size: int) -> Iterator[list[Target]]:
     """Of this size, or a little more so as not to part a burst."""
-    start = 0
-    while start < len(targets):
-        end = start + size
-        while (
-            end < len(targets) and targets[end].burst and _same_burst(*targets[end - 1 : end + 1])
-        ):
-            end += 1
-        yield targets[start:end]
-        start = end
+    ends = {(t.automation, t.burst): end for end, t in enumerate(targets, 1) if t.burst}
+    start, earliest_end = 0, size
+    for end, target in enumerate(targets, 1):
+        if target.burst:
+            earliest_end = max(earliest_end, ends[target.automation, target.burst])
+        if end >= min(earliest_end, len(targets)):
+            yield targets[start:end]
+            start, earliest_end = end, end + size
 
 
 def pages(targets: Sequence[Target]) -> Iterator[tuple[int, list[Any]]]:
@@ -234,10 +233,6 @@ def pages(targets: Sequence[Target]) -> Iterator[tuple[int, list[Any]]]:
     for id, own in groupby(by_automation, lambda target: target.automation):
         found = list(own)
         yield from ((id, found[at : at + _PAGE]) for at in range(0, len(found), _PAGE))
-
-
-def _same_burst(one: Target, other: Target) -> bool:
-    return (one.automation, one.burst) == (other.automation, other.burst)
 
 
 def _can_go_on(plan: Plan, places: Mapping[tuple[int, int], int]) -> bool:

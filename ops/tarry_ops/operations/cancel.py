@@ -82,6 +82,7 @@ def plan_cancel(deployment: Deployment, selection: Selection, *, limit: int | No
             unread = {p: range(lease.log_offset, log[p].stop) for p, lease in leases[id].items()}
             entries = deployment.records.events(unread)
             plan.add_rowless(automation, (entry for entry in entries if passes(entry.envelope)))
+        plan.targets.sort(key=lambda t: plan.unread[t.automation, t.key].received_at)
     plan.add_rows(open_rows)
     plan.limit(limit)
     plan.included["unread"] = sum((t.automation, t.key) in plan.unread for t in plan.targets)

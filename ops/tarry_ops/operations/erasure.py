@@ -77,6 +77,9 @@ def forget(deployment: Deployment, plan: ForgetPlan, *, who: str) -> int:
     with deployment.store.transaction() as connection:
         connection.execute(again, [{"key": key, "at": now, "erased": False} for key in plan.keys])
         cancellation.send(connection, cancellation.targets, who)
+        # A forced replay may be on its way to a settled row.
+        pending = tables.orders.update().where(deployment.among(tables.orders.c.key, plan.keys))
+        connection.execute(pending.values(action="cancel"))
         for entity in plan.selection.entities:
             unnamed = func.replace(tables.audit.c.detail, repr(entity), "(forgotten)")
             connection.execute(tables.audit.update().values(detail=unnamed))
@@ -85,7 +88,7 @@ def forget(deployment: Deployment, plan: ForgetPlan, *, who: str) -> int:
     log = deployment.topics.events
     deployment.records.write(Record(log, p, key.encode(), None, []) for p, key in plan.places)
     # Also where no row is dead: a letter can outlive its row, if the store was lost.
-    names = [automation.name for automation in deployment.automations().values()]
+    names = [automation.first_name for automation in deployment.automations().values()]
     letters = (dlq_record(deployment.topics, n, key, None) for n in names for key in plan.keys)
     deployment.records.write(letters)
     await_workers(cancellation)
@@ -98,32 +101,33 @@ def erase_rows(deployment: Deployment) -> set[str]:
     if not keys:
         return keys
     unsettled = _runs.line.is_not(None), tables.IS_DEAD
-    needed = union(
+    unfinished = union(
         select(_runs.key).where(deployment.among(_runs.key, keys), or_(*unsettled)),
-        # The rest of a burst still needs the steps that are kept under its first event.
-        *(select(_runs.burst).where(state, _runs.burst.is_not(None)) for state in unsettled),
         select(tables.orders.c.key),
     )
+    # The rest of a burst still needs the steps that are kept under its first event.
+    bursts = union(*(select(_runs.burst).where(s, _runs.burst.is_not(None)) for s in unsettled))
     in_bursts = select(_runs.key, _runs.automation, _runs.burst).where(
         deployment.among(_runs.key, keys), _runs.burst.is_not(None)
     )
     with deployment.store.transaction() as connection:
-        in_use = set(connection.scalars(needed))
-        members = connection.execute(in_bursts).all()
-        waiting = (keys & in_use) | {row.key for row in members if row.burst in in_use}
-        ready = keys - waiting
-        for id, burst in {(row.automation, row.burst) for row in members if row.key in ready}:
-            shared = tables.steps.c.automation == id, tables.steps.c.key == burst
-            connection.execute(tables.steps.delete().where(*shared))
-        blank = tables.runs.update().where(deployment.among(_runs.key, ready))
+        settled = keys.difference(connection.scalars(unfinished))
+        blank = tables.runs.update().where(deployment.among(_runs.key, settled))
         connection.execute(
             blank.values(entity="", type="", cause="forgotten", error=None, traceback=None)
         )
-        for table in (tables.steps, tables.history):
-            connection.execute(table.delete().where(deployment.among(table.c.key, ready)))
+        notes = tables.history
+        connection.execute(notes.delete().where(deployment.among(notes.c.key, settled)))
+
+        in_use, members = set(connection.scalars(bursts)), connection.execute(in_bursts).all()
+        ready = settled - in_use - {row.key for row in members if row.burst in in_use}
+        steps = tables.steps
+        for id, burst in {(row.automation, row.burst) for row in members if row.key in ready}:
+            connection.execute(steps.delete().where(steps.c.automation == id, steps.c.key == burst))
+        connection.execute(steps.delete().where(deployment.among(steps.c.key, ready)))
         done = tables.forgotten.update().where(deployment.among(_forgotten.key, ready))
         connection.execute(done.values(erased=True))
-    return waiting
+    return keys - ready
 
 
 def bury_redeliveries(deployment: Deployment) -> None:

@@ -1,7 +1,10 @@
 """Gives dead events another chance, with their keys and their finished steps."""
 
+import heapq
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, or_, select
@@ -116,6 +119,7 @@ class _Letter(NamedTuple):
     source: str
     entity: str
     cause: str | None
+    received_at: float
 
 
 def _dead_bursts(deployment: Deployment, chosen: Sequence[Any]) -> list[list[_Letter]]:
@@ -127,8 +131,10 @@ def _dead_bursts(deployment: Deployment, chosen: Sequence[Any]) -> list[list[_Le
         members = deployment.read(query.where(tables.IS_DEAD, _runs.burst.is_not(None)))
         letters = [letter for letter in letters if not letter.burst]
         letters += [_Letter(*row) for row in members if (row.automation, row.burst) in bursts]
+    letters.sort(key=attrgetter("partition", "position"))
+    lanes = [list(lane) for _, lane in groupby(letters, attrgetter("partition"))]
     groups: dict[tuple[int, str], list[_Letter]] = {}
-    for letter in sorted(letters, key=lambda letter: letter.position):
+    for letter in heapq.merge(*lanes, key=attrgetter("received_at")):
         groups.setdefault((letter.automation, letter.burst or letter.key), []).append(letter)
     return list(groups.values())
 

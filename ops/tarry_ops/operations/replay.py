@@ -3,8 +3,8 @@
 import bisect
 import heapq
 import time
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -19,7 +19,14 @@ from tarry_ops.operations.events import without_rows
 from tarry_ops.operations.records import Entry
 from tarry_ops.operations.reruns import IS_RERUN
 from tarry_ops.operations.selection import SETTLED, Selection
-from tarry_ops.operations.stretches import NEW, Copy, covering, in_stretches, overlap
+from tarry_ops.operations.stretches import (
+    NEW,
+    Copy,
+    admitting_nothing,
+    covering,
+    in_stretches,
+    overlap,
+)
 from tarry_processors.scheduling.rows import OPEN
 from tarry_processors.store import tables
 
@@ -37,6 +44,8 @@ class Replay(Plan):
         self.automation = deployment.automation(name)
         # The offsets of the targets, by the ID of their stretch's row.
         self._sent: dict[int, list[int]] = {}
+        # By partition: the offsets where an event without a row was delivered again.
+        self._redeliveries: dict[int, list[int]] = defaultdict(list)
 
     def search(self, partition: int, kept: range, offsets: range | None, force: bool) -> list[Copy]:
         """The partition's targets, in the order to run them."""
@@ -53,11 +62,15 @@ class Replay(Plan):
         return in_stretches([copy for copy in copies if copy.key not in erased], barriers)
 
     def send(self, connection: Connection, targets: Sequence[Any], who: str) -> None:
-        super().send(connection, [copy for copy in targets if copy.status in SETTLED], who)
+        key = tables.forgotten.c.key
+        since_the_preview = select(key).where(self.deployment.among(key, (c.key for c in targets)))
+        erased = set(connection.scalars(since_the_preview))
+        reruns = [copy for copy in targets if copy.status in SETTLED and copy.key not in erased]
+        super().send(connection, reruns, who)
         by_partition = sorted(targets, key=lambda copy: copy.partition)
         for (partition, _), members in groupby(by_partition, lambda c: (c.partition, c.stretch)):
             copies = list(members)
-            stretch = tables.replays.insert().values(
+            insert = tables.replays.insert().values(
                 automation=self.automation.id,
                 partition=partition,
                 next_offset=copies[0].position,
@@ -67,8 +80,13 @@ class Replay(Plan):
                 types=self.selection.globs(),
                 entities=self.selection.entities,
             )
-            id = connection.execute(stretch.returning(_replays.id)).scalar_one()
+            id = connection.execute(insert.returning(_replays.id)).scalar_one()
             self._sent[id] = [copy.position for copy in copies]
+        if targets[-1] is self.targets[-1]:
+            # The new rows must learn of their last copies, or retention would prune them first.
+            for partition, offsets in self._redeliveries.items():
+                for stretch in covering(offsets):
+                    connection.execute(admitting_nothing(self.automation.id, partition, stretch))
 
     def pending(self) -> Mapping[tuple[int, int], int]:
         counts: Counter[tuple[int, int]] = Counter()
@@ -116,7 +134,14 @@ class Replay(Plan):
         unplaced = any(row.log_offset is None for row in rows.values())
         copies: dict[str, Copy] = {}
         unfound = dict(rows)
-        for stretch in [kept] if unplaced else covering(sorted(places - {None})):
+
+        def where_to_look() -> Iterator[range]:
+            yield from [kept] if unplaced else covering(sorted(places - {None}))
+            # A row that a replay made may not know of its event's later copy.
+            if unfound and not unplaced:
+                yield range(min(row.log_offset for row in unfound.values()), kept.stop)
+
+        for stretch in where_to_look():
             for entry in self.deployment.records.events({partition: overlap(stretch, kept)}):
                 if (row := rows.get(entry.envelope.key)) is None:
                     continue
@@ -127,6 +152,7 @@ class Replay(Plan):
                 # The last copy wins, since compaction may take the others before the replay.
                 copy = copies[row.key] = self._copy(entry)
                 copy.status = row.status
+                copy.burst = row.burst if row.status == "dead" else None
                 copy.origin = entry.offset if row.log_offset is None else row.log_offset
         for row in unfound.values():
             ahead = row.log_offset is not None and row.log_offset >= kept.stop
@@ -154,6 +180,8 @@ class Replay(Plan):
                 barriers.append(entry.offset)
             elif entry.envelope.key not in copies:
                 copies[entry.envelope.key] = self._copy(entry)
+            else:
+                self._redeliveries[partition].append(entry.offset)
         return list(copies.values())
 
     def _copy(self, entry: Entry) -> Copy:
@@ -254,11 +282,5 @@ def _end(connection: Connection, stretches: Sequence[Any]) -> None:
             _runs.log_offset < stretch.until_offset,
         )
         if (last := connection.scalar(needed)) is not None and last >= stretch.next_offset:
-            wake = tables.replays.insert().values(
-                automation=stretch.automation,
-                partition=stretch.partition,
-                next_offset=stretch.next_offset,
-                until_offset=min(last + 1, stretch.until_offset),
-                admits=False,
-            )
-            connection.execute(wake)
+            rest = range(stretch.next_offset, min(last + 1, stretch.until_offset))
+            connection.execute(admitting_nothing(stretch.automation, stretch.partition, rest))

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, exists, func, select, tuple_
 
 from tarry_ops.operations import audit
 from tarry_ops.operations.deployment import Deployment
+from tarry_ops.operations.stretches import admitting_nothing
 from tarry_processors.store import tables
 
 _runs, _replays, _orders = tables.runs.c, tables.replays.c, tables.orders.c
@@ -46,14 +47,8 @@ def _fetch_later_copies(connection: Connection) -> None:
     move = tables.orders.update().where(_IS_LEFT_OVER, _HAS_MOVED)
     moved = move.values(position=_LAST_COPY).returning(tables.orders)
     for order in sorted(connection.execute(moved), key=lambda order: order.position):
-        stretch = tables.replays.insert().values(
-            automation=order.automation,
-            partition=order.partition,
-            next_offset=order.position,
-            until_offset=order.position + 1,
-            admits=False,
-        )
-        connection.execute(stretch)
+        copy = range(order.position, order.position + 1)
+        connection.execute(admitting_nothing(order.automation, order.partition, copy))
 
 
 def _drop_the_rest(connection: Connection, caught_up: list[tuple[int, int]]) -> None:

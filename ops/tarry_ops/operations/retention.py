@@ -93,6 +93,8 @@ def _prune(deployment: Deployment, cutoff: float) -> int:
     old = select(_runs.key, _runs.automation, _runs.received_at).where(
         # A burst's steps are kept under its first event.
         _runs.burst.is_distinct_from(_runs.key) | ~_runs.has_steps | ~rest_of_burst,
+        # Only its blank row keeps a forgotten event's redelivery from running.
+        ~exists().where(tables.forgotten.c.key == _runs.key),
         _runs.received_at < cutoff,
         _runs.due_at < cutoff,
         _runs.status.in_(("processed", "cancelled")),

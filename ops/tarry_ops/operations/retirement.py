@@ -41,7 +41,7 @@ def retire(deployment: Deployment, name: str, *, who: str) -> None:
     dead = select(_runs.key).where(tables.IS_DEAD, _runs.automation == id)
     unpublished = select(tables.letters.c.key).where(tables.letters.c.automation == id)
     keys = [key for (key,) in deployment.read(dead.union(unpublished))]
-    deployment.records.write(dlq_record(topics, name, key, None) for key in keys)
+    deployment.records.write(dlq_record(topics, automation.first_name, key, None) for key in keys)
 
     with deployment.store.transaction() as connection:
         # It has no owner to give orders to. The new epoch fences one that was only frozen.

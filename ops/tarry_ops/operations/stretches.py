@@ -4,7 +4,10 @@ import bisect
 from collections.abc import Iterator
 from itertools import pairwise
 
+from sqlalchemy import Insert
+
 from tarry_ops.operations.bulk import Target
+from tarry_processors.store import tables
 
 # Starting a new stretch costs a worker about as long as passing over this many records.
 WORTH_SKIPPING = 5_000
@@ -63,3 +66,14 @@ def covering(offsets: list[int]) -> Iterator[range]:
 
 def overlap(one: range, other: range) -> range:
     return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def admitting_nothing(automation: int, partition: int, offsets: range) -> Insert:
+    """A stretch that concerns only events that have rows."""
+    return tables.replays.insert().values(
+        automation=automation,
+        partition=partition,
+        next_offset=offsets.start,
+        until_offset=offsets.stop,
+        admits=False,
+    )

@@ -58,24 +58,20 @@ class Admission:
 
         foreign = row.partition != partition.number
         seen_to = row.last_offset or row.log_offset
-        repeated = copy.cursor is partition.log and (
-            foreign or (seen_to is not None and copy.offset > seen_to)
-        )
+        later = copy.cursor is not partition.due and seen_to is not None and copy.offset > seen_to
+        repeated = copy.cursor is partition.log and (foreign or later)
         if repeated:
             partition.lease.duplicates += 1
             self.duplicates.append(copy.envelope)
         if foreign:
             return  # the same ID under another entity: the row belongs to that one's partition
-        rerun = reply.reruns.pop(key, None)
-        if rerun is not None:
-            partition.writes.obeyed[key] = rerun
-            rerun = rerun if copy.wanted else None
-        if row.line is None and not repeated and rerun is None:
+        rerun = _take_rerun(copy, reply)
+        if row.line is None and not later and rerun is None:
             return
 
         item = self._find(row, partition, reply)
-        if repeated:
-            item.row.duplicates += 1
+        if later:
+            item.row.duplicates += repeated
             item.row.last_offset = copy.offset
         if item.row.line is None and (rerun is None or item.line is not None):
             memory.dirty[key] = item
@@ -164,3 +160,16 @@ class Admission:
         item.saved = False
         memory.join(line, item)
         memory.save_queue(line)
+
+
+def _take_rerun(copy: Copy, reply: Reply) -> Action | None:
+    """An order waits for the copy that it names. An earlier one would run out of its turn."""
+    key, partition = copy.envelope.key, copy.partition
+    if key not in reply.reruns or copy.cursor is partition.due:
+        return None
+    action, offset = reply.reruns[key]
+    if copy.offset < offset:
+        return None
+    del reply.reruns[key]
+    partition.writes.obeyed[key] = action
+    return action if copy.wanted else None

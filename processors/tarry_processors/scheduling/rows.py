@@ -163,7 +163,8 @@ class Reply:
     swept: dict[int, list[str]] = field(default_factory=dict)
     orders: list[tuple[str, int, Action]] = field(default_factory=list)
     more_orders: bool = False
-    reruns: dict[str, Action] = field(default_factory=dict)
+    # Each with the offset of the copy that it was given for.
+    reruns: dict[str, tuple[Action, int]] = field(default_factory=dict)
     permits: list[float] = field(default_factory=list)
     controls: Controls | None = None
 

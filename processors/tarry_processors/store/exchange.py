@@ -44,9 +44,9 @@ class Exchange:
         self._rows = own.where(sql.one_of(runs.c.key, "keys"))
         front = own.order_by(runs.c.place).limit(bindparam("size"))
         self._lines = sql.first_of_each(front, runs.c.line, "keys")
-        self._bodies = self._pairs(tables.bodies, "key", "record")
-        self._activity = self._pairs(tables.activity, "line", "at")
-        self._reruns = self._pairs(tables.orders, "key", "action")
+        self._bodies = self._by_key(tables.bodies, "key", "record")
+        self._activity = self._by_key(tables.activity, "line", "at")
+        self._reruns = self._by_key(tables.orders, "key", "action", "position")
         orders = tables.orders
         pending = [
             exists().where(orders.c.automation == automation_id, orders.c.action == action)
@@ -85,7 +85,7 @@ class Exchange:
             self._read_orders(connection, request, reply)
         if request.replayed:
             found = _fetch(connection, self._reruns, request.replayed)
-            reply.reruns = {key: action for key, action in found if action.startswith("rerun")}
+            reply.reruns = {key: (do, at) for key, do, at in found if do.startswith("rerun")}
         for partition, after in request.sweeps.items():
             reply.swept[partition] = self._sweep(connection, partition, after)
 
@@ -180,9 +180,9 @@ class Exchange:
         )
         return [first + n * interval for n in range(count)]
 
-    def _pairs(self, table: Table, key: str, value: str) -> Executable:
+    def _by_key(self, table: Table, key: str, *values: str) -> Executable:
         wanted = self._store.dialect.one_of(table.c[key], "keys")
-        return select(table.c[key], table.c[value]).where(table.c.automation == self._id, wanted)
+        return select(*table.c[key, *values]).where(table.c.automation == self._id, wanted)
 
 
 def _fetch(connection: Connection, query: Executable, keys: list[str], **more: int) -> list[Any]:

@@ -72,8 +72,9 @@ class Outgoing:
             asyncio.get_running_loop().call_later(_RETRY_WAIT, self.park, park)
 
     def _letter(self, entry: Pending) -> Record:
+        first_name = self._engine.registered.first_name
         if entry.letter is None:
-            return dlq_record(self._topics, self._engine.registered.name, entry.key, None)
+            return dlq_record(self._topics, first_name, entry.key, None)
         if len(entry.letter.record) > record_limit(self._engine.shared.settings):
             entry.letter.record = b""  # max_body was lowered since; the store still has it
-        return entry.letter.to_record(self._topics)
+        return entry.letter.to_record(self._topics, first_name)
