@@ -18,6 +18,7 @@ from tarry.event import Event
 from tarry.logs import log, log_fields
 
 Result = TypeVar("Result")
+Awaited = Coroutine[Any, Any, Any]
 
 
 class _Facts:
@@ -60,24 +61,28 @@ class Context(_Facts):
     @cached_property
     def http(self) -> Http[Pending]:
         """HTTP calls. A finished write is remembered, and a POST is never repeated blindly."""
-        return Http(self._journal, lambda pending: pending)
+        return Http(self._journal, self._journal.expect)
 
-    async def step(self, name: str, fn: Function, *args: Any) -> Any:
+    def step(self, name: str, fn: Function, *args: Any) -> Awaited:
         """Call `fn(*args)` on each attempt until it finishes, then remember its JSON result."""
-        return await self._journal.step(name, fn, args)
+        return self._journal.expect(self._journal.step(name, fn, args))
 
-    async def once(
-        self, name: str, fn: Function, *args: Any, recover: Function | None = None
-    ) -> Any:
+    def once(self, name: str, fn: Function, *args: Any, recover: Function | None = None) -> Awaited:
         """Call `fn(*args)`, and never again unless it is known not to have taken effect.
 
         After an unknown outcome, `recover(*args)` returns the result, or None if there was none.
         """
-        return await self._journal.once(name, fn, args, recover)
+        return self._journal.expect(self._journal.once(name, fn, args, recover))
 
-    async def transaction(self, name: str, fn: Function, db: Any = None) -> Any:
+    def transaction(self, name: str, fn: Function, db: Any = None) -> Awaited:
         """Commit `fn(connection)` exactly once, in the store or in the SQLAlchemy engine `db`."""
-        return await self._journal.transaction(name, fn, db)
+        return self._journal.expect(self._journal.transaction(name, fn, db))
+
+
+def refuse_unawaited(context: Context) -> None:
+    """For the worker, once the handler has returned."""
+    if journal := vars(context).get("_journal"):
+        journal.refuse_unawaited()
 
 
 class BlockingContext(_Facts):

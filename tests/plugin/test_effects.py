@@ -106,12 +106,94 @@ def test_a_transaction_that_rolls_itself_back_cannot_commit_without_its_marker(s
 def test_a_def_handler_that_times_out_inside_a_nested_effect_is_retried(start):
     body = """
         def outer():
-            time.sleep(0.7 if ctx.attempt == 1 else 0)
+            time.sleep(3.2 if ctx.attempt == 1 else 0)
             ctx.step("inner", lambda: None)
         ctx.step("outer", outer)
     """
-    pipeline = start("timeout='600ms'", body, above="import time", kind="def")
+    pipeline = start("timeout='3s'", body, above="import time", kind="def")
     send(pipeline)
     pipeline.advance("1m")
 
     assert [run.error is None for run in pipeline.runs] == [False, True]
+
+
+def test_a_read_that_is_refused_inside_a_once_does_not_prove_that_nothing_happened(start):
+    body = """
+        async def charge():
+            charges.append(event.id)
+            await ctx.http.get(URL)
+        await ctx.once("charge", charge)
+    """
+    pipeline = start(body=body, above="charges = []")
+    pipeline.http.reply("GET", URL, status=404)
+    send(pipeline)
+    pipeline.advance("1h")
+
+    assert (len(pipeline.module.charges), causes(pipeline)) == (1, ["uncertain"])
+
+
+OWN_RETRIES = """
+    for last in (False, False, True):
+        try:
+            return await ctx.http.post(URL, json=1, {options})
+        except Exception:
+            if last:
+                raise
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "dead"), [("", ["uncertain"]), ("recover=lambda: {'found': 1}", [])]
+)
+def test_a_handlers_own_retry_does_not_resend_a_post_whose_reply_was_lost(start, options, dead):
+    pipeline = start(body=OWN_RETRIES.format(options=options))
+    pipeline.http.drop("POST", URL)
+    send(pipeline)
+
+    assert (len(pipeline.http.calls), causes(pipeline)) == (1, dead)
+
+
+@pytest.mark.parametrize("options", ["", "idempotent=True", "name='label'"])
+def test_a_handlers_own_retry_of_a_refused_post_keeps_its_key(start, options):
+    pipeline = start(body=OWN_RETRIES.format(options=options))
+    pipeline.http.reply("POST", URL, status=503)
+    send(pipeline)
+
+    first, *others = [call.headers["idempotency-key"] for call in pipeline.http.calls]
+    assert others == [first, first]
+
+
+def test_two_equal_posts_that_succeed_are_two_calls(start):
+    pipeline = start(body="await ctx.http.post(URL); await ctx.http.post(URL)")
+    pipeline.http.reply("POST", URL)
+    send(pipeline)
+
+    assert len({call.headers["idempotency-key"] for call in pipeline.http.calls}) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "remedy"),
+    [
+        ("ctx.http.post(URL)", "put `await` before"),
+        ("ctx.step('s', print)", "put `await` before"),
+        ("await ctx.step('s', lambda: ctx.http.post(URL) and None)", "put `await` before"),
+        ("await ctx.once('s', {'called': 'by mistake'})", "needs the function itself"),
+    ],
+)
+def test_an_effect_that_could_never_happen_is_rejected_with_the_remedy(start, body, remedy):
+    pipeline = start(body=body)
+    send(pipeline)
+
+    assert causes(pipeline) == ["rejected"]
+    assert remedy in pipeline.dead_letters[0].error
+
+
+def test_none_is_left_out_of_a_request_and_booleans_are_spelled_as_apis_do(start):
+    options = "params={'a': None, 'b': True}, json=None, headers=None, data=[('c', 1), ('c', 2)]"
+    pipeline = start(body=f"await ctx.http.post(URL, {options})")
+    pipeline.http.reply("POST", URL)
+    send(pipeline)
+
+    assert [(call.url, call.body) for call in pipeline.http.calls] == [
+        (f"{URL}?b=true", b"c=1&c=2")
+    ]

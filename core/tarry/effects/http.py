@@ -3,8 +3,8 @@
 import itertools
 import re
 import uuid
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -17,6 +17,7 @@ from tarry.units import Duration, seconds
 
 Reply = TypeVar("Reply")
 Pending = Coroutine[Any, Any, Response]
+Fields = Mapping[str, Any] | Sequence[tuple[str, Any]]
 
 _NOT_IDEMPOTENT = frozenset({"POST", "PATCH"})
 # It needs a letter past f, or it could be a hexadecimal ID.
@@ -28,10 +29,10 @@ _CHANGING = re.compile(
 
 
 class Options(TypedDict, total=False):
-    params: Mapping[str, Any]
+    params: Fields
     headers: Mapping[str, str]
     json: Any
-    data: Mapping[str, Any] | str | bytes
+    data: Fields | str | bytes
     timeout: Duration
     idempotent: bool
     remember: bool
@@ -50,6 +51,7 @@ class Http(Generic[Reply]):
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(Options.__annotations__)
             raise TypeError(f"ctx.http has no option {min(unknown)!r}. It has: {known}.")
+        options = cast(Options, {key: value for key, value in options.items() if value is not None})
         request = _build(method.upper(), url, options)
         return self._deliver(_perform(self._journal, request, options))
 
@@ -74,20 +76,28 @@ def _build(method: str, url: str, options: Options) -> Request:
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("ctx.http needs a URL that starts with http:// or https:// and a host.")
     if params := options.get("params"):
-        query = "&".join(filter(None, [parts.query, urlencode(params, doseq=True)]))
+        query = "&".join(filter(None, [parts.query, _form(params)]))
         url = parts._replace(query=query).geturl()
     headers = {name.lower(): value for name, value in options.get("headers", {}).items()}
     if broken := [name for name, value in headers.items() if not f"{name}{value}".isprintable()]:
         raise Reject(f"The header {broken[0]!r} holds a control character. Encode its value.")
     data = options.get("data", b"")
     if "json" in options:
+        if data:
+            raise TypeError("A request has one body. Pass json= or data=, not both.")
         headers.setdefault("content-type", "application/json")
         data = msgspec.json.encode(options["json"])
-    elif isinstance(data, Mapping):
+    elif not isinstance(data, str | bytes | bytearray):
         headers.setdefault("content-type", "application/x-www-form-urlencoded")
-        data = urlencode(data, doseq=True)
+        data = _form(data)
     body = data.encode() if isinstance(data, str) else data
     return Request(method, url, headers, body, seconds(options.get("timeout", "30s")))
+
+
+def _form(fields: Fields) -> str:
+    pairs = fields.items() if isinstance(fields, Mapping) else fields
+    spelled = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in pairs if v is not None]
+    return urlencode(spelled, doseq=True)
 
 
 async def _perform(journal: Journal, request: Request, options: Options) -> Response:
@@ -99,16 +109,29 @@ async def _perform(journal: Journal, request: Request, options: Options) -> Resp
             if stand_in is not None:
                 return stand_in
         await host.confirm()
-        return await _send(journal, request)
+        try:
+            return await _send(journal, request)
+        except HttpError as error:
+            error.of_a_read = request.method in READ_METHODS
+            raise
 
-    digest = request_digest(request)
-    idempotent = options.get("idempotent", request.method not in _NOT_IDEMPOTENT)
-    steps = await host.steps()
-    recoverable = "recover" in options and not idempotent
-    name = options.get("name") or _name_for(
-        request, digest, steps, journal.claimed, idempotent=idempotent, recoverable=recoverable
-    )
-    name = journal.claim(name)
+    digest, steps = request_digest(request), await host.steps()
+    # A handler's own retry is the same call again, with the same record and key.
+    content = f"{scope.get()} {options.get('name')} {request.method} {digest}"
+    if (name := journal.raised.pop(content, None)) is None:
+        name = options.get("name") or _name_for(request, options, digest, steps, journal.claimed)
+        name = journal.claim(name)
+    try:
+        return await _write(journal, name, request, options, digest)
+    except BaseException:
+        journal.raised[content] = name
+        raise
+
+
+async def _write(
+    journal: Journal, name: str, request: Request, options: Options, digest: str
+) -> Response:
+    host = journal.host
     key = str(uuid.uuid5(uuid.UUID(host.idempotency_key), name))
     headers = {"idempotency-key": key, **request.headers}
     keyed = Request(request.method, request.url, headers, request.body, request.timeout)
@@ -127,10 +150,10 @@ async def _perform(journal: Journal, request: Request, options: Options) -> Resp
             return found
         return Response(200, {"content-type": "application/json"}, msgspec.json.encode(found))
 
-    if idempotent:
+    if _is_idempotent(request, options):
         result = await journal.until_done(name, send, digest)
     else:
-        recover = look_up if recoverable else None
+        recover = look_up if "recover" in options else None
         result = await journal.at_most_once(name, send, recover, digest)
     return msgspec.convert(result, Response)
 
@@ -145,17 +168,15 @@ async def _send(journal: Journal, request: Request) -> Response:
     return response
 
 
+def _is_idempotent(request: Request, options: Options) -> bool:
+    return options.get("idempotent", request.method not in _NOT_IDEMPOTENT)
+
+
 def _name_for(
-    request: Request,
-    digest: str,
-    steps: Mapping[str, Step],
-    claimed: set[str],
-    *,
-    idempotent: bool,
-    recoverable: bool,
+    request: Request, options: Options, digest: str, steps: Mapping[str, Step], claimed: set[str]
 ) -> str:
     """Match a call to its record from an earlier attempt: by content, or else by order."""
-    outer = scope.get()
+    outer, idempotent = scope.get(), _is_idempotent(request, options)
     path = urlsplit(request.url).path
     if request.method in _NOT_IDEMPOTENT:
         # A part that is not a plain word may be an ID that each attempt makes anew.
@@ -166,7 +187,7 @@ def _name_for(
         if steps[name].request_digest == digest:
             return name.removeprefix(outer)
     in_doubt = [name for name in earlier if steps[name].state in ("started", "cleared")]
-    if recoverable and len(in_doubt) == len(earlier) == 1:
+    if "recover" in options and not idempotent and len(in_doubt) == len(earlier) == 1:
         return in_doubt[0].removeprefix(outer)  # its recover says whether it is still needed
     sent = {name for name in earlier if steps[name].state in ("started", "done")}
     # A changed PUT or DELETE is safe to send, so it passes over the records of earlier ones.

@@ -2,11 +2,11 @@
 
 import hashlib
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,6 +18,7 @@ from tarry.logs import printable
 
 Function = Callable[..., Any]
 Action = Callable[[], Awaitable[Any]]
+Effect = TypeVar("Effect", bound=Coroutine[Any, Any, Any])
 
 MAX_NAME = 400
 MAX_RESULT = 8 * 1024 * 1024
@@ -32,10 +33,30 @@ class Journal:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.claimed: set[str] = set()
+        # The names of HTTP writes that raised in this attempt, by what was sent.
+        self.raised: dict[str, str] = {}
+        self._expected: dict[str, list[Coroutine[Any, Any, Any]]] = {}
+
+    def expect(self, effect: Effect) -> Effect:
+        """Note an effect that the handler has yet to await."""
+        self._expected.setdefault(scope.get(), []).append(effect)
+        return effect
+
+    def refuse_unawaited(self, inside: str | None = None) -> None:
+        """Python would drop such an effect with a mere warning, and the event count as done."""
+        for name in list(self._expected) if inside is None else [inside]:
+            for effect in self._expected.pop(name, ()):
+                if inspect.getcoroutinestate(effect) == inspect.CORO_CREATED:
+                    effect.close()
+                    raise Reject(
+                        "An effect was never awaited, so it did not happen. In an async handler, "
+                        "put `await` before each ctx.http, step, once, transaction or LeanIX call, "
+                        "and make a function that holds one `async def`."
+                    )
 
     def claim(self, name: str) -> str:
         """The full name of an effect that is about to be used."""
-        full = scope.get() + printable(name)
+        full = scope.get() + printable(str(name))
         if len(full) > MAX_NAME:
             raise Reject(f"The step name {full[:40]!r}... is over {MAX_NAME} characters long.")
         if full in self.claimed:
@@ -57,6 +78,8 @@ class Journal:
         self, name: str, function: Function, args: tuple[Any, ...], recover: Function | None
     ) -> Any:
         name = self.claim(name)
+        if not callable(function):
+            raise Reject(f"The call {name!r} needs the function itself: ctx.once(name, fn, *args).")
         if self.host.shadow is not None:
             return self.host.shadow("once", name, args)
         look_up = None
@@ -99,6 +122,7 @@ class Journal:
         await self.host.confirm()
         with _inside(name):
             result = await action()
+        self.refuse_unawaited(f"{name}/")
         return await self._finish(name, result, digest)
 
     async def at_most_once(
@@ -199,7 +223,8 @@ def _to_json(name: str, result: Any) -> str:
 
 def _did_nothing(error: Exception) -> bool:
     if isinstance(error, HttpError):
-        return not error.outcome_unknown
+        # A read is never the effect, which may have come before it.
+        return not (error.outcome_unknown or error.of_a_read)
     return isinstance(error, NotDone | Reject | RetryLater | ConnectionRefusedError)
 
 

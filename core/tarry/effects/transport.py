@@ -61,6 +61,8 @@ Transport = Callable[[Request], Awaitable[Response]]
 class HttpError(Exception):
     """A call failed. `response` and `status` are None if there was no reply."""
 
+    of_a_read = False
+
     def __init__(self, message: str, response: Response | None = None, *, sent: bool = True):
         super().__init__(message)
         self.response = response

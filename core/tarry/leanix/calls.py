@@ -2,10 +2,10 @@
 
 import itertools
 import re
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, overload
 
-from tarry.context import BlockingContext, Context
+from tarry.context import Awaited, BlockingContext, Context
 from tarry.effects.journal import Function, Journal
 from tarry.errors import Reject, Uncertain
 from tarry.leanix.changes import Change, locked_write
@@ -41,24 +41,34 @@ class Client:
             for node in page:
                 yield node
 
-    async def mutate(
+    def mutate(
         self,
         name: str,
         document: str,
         variables: Variables | None = None,
         *,
         recover: Function | None = None,
-    ) -> Any:
+    ) -> Awaited:
         """Send a mutation as a `ctx.once`. Returns the reply's `data`."""
-        # First, since a timeout inside a `once` leaves its outcome unknown.
-        await self._session.wait_for_turn(self._host)
-        return await self._journal.once(name, self._mutate, (document, variables or {}), recover)
 
-    async def update(self, name: str, fact_sheet_id: str, fields: str, decide: Decide) -> bool:
+        async def in_turn() -> Any:
+            # First, since a timeout inside a `once` leaves its outcome unknown.
+            await self._session.wait_for_turn(self._host)
+            arguments = document, variables or {}
+            return await self._journal.once(name, self._mutate, arguments, recover)
+
+        return self._journal.expect(in_turn())
+
+    def update(
+        self, name: str, fact_sheet_id: str, fields: str, decide: Decide
+    ) -> Coroutine[Any, Any, bool]:
         """Read the fields and write what `decide` makes of them, as a `ctx.step`.
 
         If someone saves in between, it reads and decides again. Returns whether it wrote.
         """
+        return self._journal.expect(self._update(name, fact_sheet_id, fields, decide))
+
+    async def _update(self, name: str, fact_sheet_id: str, fields: str, decide: Decide) -> bool:
         name, shadow = self._journal.claim(name), self._host.shadow
 
         async def read_and_write() -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from tarry.config import Settings
-from tarry.context import BlockingContext, Context, without_exit
+from tarry.context import BlockingContext, Context, refuse_unawaited, without_exit
 from tarry.effects.host import Shadow, Step
 from tarry.effects.journal import home_thread
 from tarry.effects.transport import Transport
@@ -91,7 +91,8 @@ class Attempt:
                 if not automation.is_async:
                     await self._call_in_thread(event)
                 elif automation.takes_context:
-                    await automation.handler(event, Context(self))
+                    await automation.handler(event, context := Context(self))
+                    refuse_unawaited(context)
                 else:
                     await automation.handler(event)
         except BaseException as error:
