@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
+from tarry.declarations import note
 from tarry.errors import ConfigError
 from tarry.event import Event
 from tarry.units import Duration, interval_of, seconds
@@ -76,6 +77,8 @@ def automation(
     """Run the function once for each matching event. docs/automations.md has every option."""
 
     def declare(handler: Handler) -> Automation:
+        if isinstance(handler, Automation):  # two of these decorators on one function
+            handler = handler.handler
         label = name or getattr(handler, "__name__", "")
 
         def require(holds: object, problem: str) -> None:
@@ -140,7 +143,12 @@ def automation(
             quiet_period or (quiet_on is None and max_wait == "auto"),
             "quiet_on and max_wait shape a quiet period. Add quiet=, or remove them.",
         )
-        return declared
+        require(isinstance(owner, str | None), 'owner must be one string, such as "billing".')
+        require(
+            all(isinstance(flag, bool) for flag in (ordered, shadowable, own_writes)),
+            "ordered, shadowable and own_writes take True or False, without quotes.",
+        )
+        return note(declared, handler)
 
     return declare
 

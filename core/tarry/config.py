@@ -105,6 +105,12 @@ class LogSettings(Section):
     format: Literal["auto", "text", "json"] = "auto"
 
 
+def _not_zero(retention: float) -> float:
+    if not retention:
+        raise ValueError("zero would erase each event at once. Leave it out to keep everything.")
+    return retention
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="TARRY_", env_nested_delimiter="__", extra="forbid", hide_input_in_errors=True
@@ -113,7 +119,7 @@ class Settings(BaseSettings):
     automations: list[str] = []
     verdicts: list[str] = []
     max_body: Annotated[ByteSize, Field(gt=0, le=256 * _MIB)] = ByteSize(25 * _MIB)
-    retention: Seconds | None = None
+    retention: Annotated[Seconds, AfterValidator(_not_zero)] | None = None
     sources: dict[Name, SourceSettings] = {}
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     store: StoreSettings = StoreSettings()
@@ -161,6 +167,8 @@ def load_settings(path: Path | None = None) -> Settings:
         load_dotenv(path.parent / ".env", interpolate=False, encoding="utf-8-sig")
     except PermissionError as error:
         raise ConfigError(f"Cannot read {error.filename}. Let this user read it.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path.parent / '.env'} is not UTF-8 text. Save it as UTF-8.") from None
     _refuse_unknown_sections(os.environ)
     dev = path.parent / DEV_DIRECTORY / DEV_SETTINGS
     values = _read_toml(path)
@@ -192,6 +200,10 @@ def _refuse_unknown_sections(environment: Mapping[str, str]) -> None:
         section, nested, _ = name.removeprefix("TARRY_").lower().partition("__")
         if name.startswith("TARRY_") and nested and section not in Settings.model_fields:
             raise ConfigError(f"{name}: unknown section. {_suggest(section, Settings)}")
+    # Only these: Kubernetes itself sets such names as TARRY_INGEST_PORT, for each Service.
+    for name in ("TARRY_KAFKA__BOOTSTRAP", "TARRY_KAFKA__NAMESPACE", "TARRY_STORE__URL"):
+        if (slip := name.replace("__", "_")) in environment and name not in environment:
+            raise ConfigError(f"{slip} would be ignored. Write {name}, with two underscores.")
 
 
 def _dotted(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

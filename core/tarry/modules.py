@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
-from tarry.automations import Automation
+from tarry.automations import Automation, glob_matcher
 from tarry.config import Settings
+from tarry.declarations import declared_in
 from tarry.errors import ConfigError
 from tarry.resources import Resource
 from tarry.verdicts import Verdict
-
-Declared = TypeVar("Declared")
 
 ENTRY_POINTS = "tarry.automations"
 
@@ -46,6 +45,7 @@ def load_user_code(settings: Settings) -> UserCode:
                 f"Automation {found.name!r} reads the source {min(unknown)!r}, which "
                 f"{settings.path} does not have. Add [sources.{min(unknown)}], or fix the name."
             )
+        _require_fields(found, settings)
     if not settings.verdicts and (unheard := declared_in(modules, Verdict)):
         raise ConfigError(
             f"Ingest would never ask the verdict {unheard[0].name!r}. Add its module to "
@@ -67,10 +67,19 @@ def import_all(directory: Path, names: Iterable[str]) -> list[ModuleType]:
     return modules
 
 
-def declared_in(modules: Iterable[ModuleType], kind: type[Declared]) -> list[Declared]:
-    """The modules' top-level objects of a kind, each once however often it was imported."""
-    values = (value for module in modules for value in vars(module).values())
-    return list({id(value): value for value in values if isinstance(value, kind)}.values())
+def _require_fields(found: Automation, settings: Settings) -> None:
+    senders = {source: settings.sources[source].sender for source in sorted(found.sources)}
+    for source, sender in senders.items():
+        if found.quiet and not sender.entity:
+            raise ConfigError(
+                f"Automation {found.name!r} waits for an entity to go quiet, but the source "
+                f"{source!r} reads none. Set sources.{source}.entity, or use grace=."
+            )
+        if not sender.type and not glob_matcher(found.types)(""):
+            raise ConfigError(
+                f"Automation {found.name!r} chooses by type, but the source {source!r} reads "
+                f"none. Set sources.{source}.type, or leave out types=."
+            )
 
 
 def _is_script_or_test(module: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from tarry.declarations import note
 from tarry.errors import ConfigError
 from tarry.event import Event
 from tarry.senders.messages import Reply
@@ -54,7 +55,7 @@ def verdict(
         sources, patterns = _listed(source), _listed(types)
     except (ValueError, TypeError) as error:
         raise ConfigError(f"@verdict(source, types, timeout, fallback): {error}") from None
-    return lambda function: Verdict(function, sources, patterns, limit, reply)
+    return lambda function: note(Verdict(function, sources, patterns, limit, reply), function)
 
 
 def _listed(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -39,7 +39,8 @@ class Gate:
         self.keys = load_keys(settings, source)
         self._verify_token = load_verify_token(settings, source)
         self._defer = section.defer
-        self._reader = Reader(source, sender, partial(outcomes.warn, "field unusable", source))
+        notice = partial(outcomes.warn, "field unusable", source)
+        self._reader = Reader(source, sender, notice, own_entity=bool(section.entity))
         self._accepted = Outcome("accepted", sender.accepted)
         self._topics = Topics(settings.kafka.namespace)
         self._log = self._topics.events

@@ -101,7 +101,8 @@ class Verdicts:
 def load_verdicts(settings: Settings) -> list[Verdict]:
     if not settings.verdicts:
         return []
-    from tarry.modules import declared_in, import_all
+    from tarry.declarations import declared_in
+    from tarry.modules import import_all
 
     found = declared_in(import_all(settings.directory, settings.verdicts), Verdict)
     if not found:

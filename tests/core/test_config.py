@@ -78,3 +78,13 @@ def test_the_manual_lists_every_key_and_its_example_loads(load):
     for name, value in settings:
         keys |= {f"{name}.{key}" for key, _ in value} if isinstance(value, Section) else {name}
     assert {key for key in keys if f"`{key}`" not in page} == {"kafka.librdkafka"}
+
+
+def test_slips_that_would_erase_events_or_use_the_wrong_store_are_refused(load, tmp_path):
+    with pytest.raises(ConfigError, match="retention: zero would erase"):
+        load('retention = "0s"')
+    with pytest.raises(ConfigError, match="Write TARRY_STORE__URL"):
+        load("", TARRY_STORE_URL="postgresql://db")
+    (tmp_path / ".env").write_text("A=1", encoding="utf-16")
+    with pytest.raises(ConfigError, match=r"\.env is not UTF-8"):
+        load("")

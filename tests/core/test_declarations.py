@@ -25,6 +25,8 @@ SHIP = "from tarry import automation\n@automation(source='shop')\ndef ship(event
         ({"quiet": "1m", "ordered": False}, "Remove ordered=False"),
         ({"max_wait": "1m"}, "Add quiet="),
         ({"start": "latest"}, "start must be"),
+        ({"ordered": "false"}, "True or False"),
+        ({"owner": ["a", "b"]}, "owner must be one string"),
     ],
 )
 def test_a_bad_option_is_named(options, message):
@@ -43,7 +45,8 @@ def load(tmp_path, monkeypatch):
             (package / f"{name}.py").write_text(source)
         (tmp_path / "tarry.toml").write_text(
             f'automations = ["{package.name}"]\n'
-            '[sources.shop]\nprovider = "standard"\nsecret_env = "S"'
+            '[sources.shop]\nprovider = "standard"\nsecret_env = "S"\n'
+            '[sources.bare]\nprovider = "token"\nsecret_env = "S"'
         )
         return load_user_code(load_settings(tmp_path / "tarry.toml"))
 
@@ -56,6 +59,21 @@ def test_a_package_is_searched_but_not_its_tests(load):
     assert [declared.name for declared in found.automations] == ["ship"]
 
 
+def test_automations_that_no_name_holds_are_found_too(load):
+    source = """from tarry import automation
+for region in ("eu", "us"):
+    @automation(source="shop", name=region)
+    def ship(event): ...
+
+@automation(source="shop", name="outer")
+@automation(source="shop", name="inner")
+async def both(event): ...
+"""
+    found = {declared.name: declared.is_async for declared in load(one=source).automations}
+
+    assert found == {"eu": False, "us": False, "outer": True, "inner": True}
+
+
 @pytest.mark.parametrize(
     ("modules", "message"),
     [
@@ -63,6 +81,10 @@ def test_a_package_is_searched_but_not_its_tests(load):
         ({"one": SHIP, "two": SHIP}, "Two automations use the name 'ship'"),
         ({"one": SHIP.replace("shop", "shpo")}, r"Add \[sources.shpo\]"),
         ({"one": SHIP.replace("(event)", "()")}, r"must take \(event\)"),
+        ({"one": SHIP + SHIP}, "Two automations use the name 'ship'"),
+        ({"one": SHIP.replace("@", "@(lambda f: lambda: f)\n@")}, "the topmost decorator"),
+        ({"one": SHIP.replace("'shop'", "'shop', quiet='1m'")}, r"Set sources\.shop\.entity"),
+        ({"one": SHIP.replace("'shop'", "'bare', types='a'")}, r"Set sources\.bare\.type"),
         ({"one": "import missing_library"}, "(?s)one.py.*No module named 'missing_library'"),
     ],
 )

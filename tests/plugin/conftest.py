@@ -16,7 +16,8 @@ def start(tmp_path, monkeypatch):
     def start(options="", body="pass", *, above="", kind="async def"):
         name = f"m{uuid.uuid4().hex}"
         (tmp_path / "tarry.toml").write_text(
-            f'automations = ["{name}"]\n[sources.shop]\nprovider = "standard"\nsecret_env = "S"'
+            f'automations = ["{name}"]\n[sources.shop]\nprovider = "standard"\nsecret_env = "S"\n'
+            'entity = "about"'
         )
         (tmp_path / f"{name}.py").write_text(
             f"from tarry import *\nURL = {URL!r}\n@resource\ndef pool(): yield 'real'\n"

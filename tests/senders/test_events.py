@@ -1,5 +1,6 @@
 import gzip
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlencode
@@ -9,6 +10,9 @@ import pytest
 from tarry.errors import TarryError
 from tarry.records import MAX_LABEL, DeadLetter, Envelope
 from tarry.senders import read_events, reply_window
+from tarry.senders.messages import Request
+from tarry.senders.presets import PRESETS
+from tarry.senders.reader import Reader
 from tests.senders.sources import encoded
 
 SHARED = Path(__file__).parents[3] / "shared/data"
@@ -301,3 +305,13 @@ def test_read_events_needs_no_secret_or_proof(source, tmp_path):
         read_events(settings, "it", headers, b"{")
     with pytest.raises(TarryError, match="no source 'other'"):
         read_events(settings, "other", headers, b"{}")
+
+
+def test_an_entity_path_that_has_never_found_anything_is_noticed():
+    reasons = []
+    sender = replace(PRESETS["standard"], entity="order")
+    reader = Reader("shop", sender, lambda reason, _: reasons.append(reason), own_entity=True)
+    for data in ({}, {"order": 1}, {}):
+        reader.events(Request({"webhook-id": "a"}, b"{}"), data, 0)
+
+    assert reasons == ["no_entity"]

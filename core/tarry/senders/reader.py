@@ -37,13 +37,22 @@ Notice = Callable[[str, str], None]
 class Reader:
     """Reads one source's requests. `notice(reason, detail)` hears of fields that it cannot use."""
 
-    def __init__(self, source: str, sender: Sender, notice: Notice = lambda *_: None) -> None:
+    def __init__(
+        self,
+        source: str,
+        sender: Sender,
+        notice: Notice = lambda *_: None,
+        *,
+        own_entity: bool = False,
+    ) -> None:
         self.source = source
         self._sender = sender
         self._notice = notice
         labels = (sender.id, sender.spare_id, sender.type, sender.entity, sender.created_at)
         ids, spare_ids, types, entities, times = groups = [fields_of(label) for label in labels]
         self._id, self._spare_id, self._entity = _joined(ids), _joined(spare_ids), _joined(entities)
+        # Some events may have none, but if all lack it, the user's own path is mistyped.
+        self._entity_in_doubt = own_entity
         self._type = _dotted(types)
         self._time = times[0] if times else None
         fields = [field for group in groups for field in group]
@@ -117,7 +126,16 @@ class Reader:
             or self._made_up_id(headers, body, data, context, dated=created is not None)
         )
         kind = label(self._type(headers, data))
-        entity = label(self._entity(headers, data)) or event_id
+        entity = label(self._entity(headers, data))
+        if entity:
+            self._entity_in_doubt = False
+        elif self._entity_in_doubt:
+            self._notice(
+                "no_entity",
+                "No event has had an entity yet, so each stands alone, with no order or shared "
+                "quiet period. Check the source's `entity` against a real body.",
+            )
+        entity = entity or event_id
         return Event(event_id, self.source, kind, entity, created, received, headers, body)
 
     def _made_up_id(
