@@ -21,6 +21,7 @@ from tarry.modules import load_user_code
 from tarry.records import DeadLetter
 from tarry.resources import Resource
 from tarry.senders import read_events
+from tarry.senders.fields import text_of
 from tarry.source_rules import rules_for
 from tarry.units import Duration, seconds
 from tarry_ops.rehearsal import Rehearsal
@@ -53,7 +54,8 @@ class FakeHttp:
 
     def __init__(self) -> None:
         self.calls: list[Request] = []
-        self.unexpected: list[Request] = []
+        # What must fail the test, though the handler would take it for a failed call.
+        self.mistakes: list[Exception] = []
         self._routes: list[tuple[str, str, Responder]] = []
 
     def route(self, method: str, url: str, responder: Responder) -> None:
@@ -88,9 +90,24 @@ class FakeHttp:
         for method, url, responder in self._routes:
             matches = url in spellings or any(fnmatch.fnmatchcase(s, url) for s in spellings)
             if method == request.method and matches:
-                return responder(request)
-        self.unexpected.append(request)
-        raise HttpError(f"{request.label}: the test has no reply for it", sent=False)
+                return self._answer(responder, request)
+        return self._answer(_refuse, request)
+
+    def _answer(self, responder: Responder, request: Request) -> Response:
+        try:
+            if not isinstance(response := responder(request), Response):
+                raise AssertionError(f"The route of {request.label} must return a tarry.Response.")
+        except AssertionError as mistake:
+            self.mistakes.append(mistake)
+            raise HttpError(f"{request.label}: the test has no reply for it", sent=False) from None
+        return response
+
+
+def _refuse(call: Request) -> Response:
+    raise AssertionError(
+        f"A handler called {call.method} {call.url}. Give it an answer first, with "
+        "pipeline.http.reply(method, url, json=...)."
+    )
 
 
 class Pipeline:
@@ -136,22 +153,23 @@ class Pipeline:
         source: str,
         body: Any = None,
         *,
-        id: str | None = None,
+        id: str | int | None = None,
         type: str | None = None,
-        entity: str | None = None,
+        entity: str | int | None = None,
         created_at: datetime | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        """Deliver a body (JSON data, or bytes) now. Keywords override what the source reads."""
+        """Deliver a body (JSON data, text or bytes) now. Keywords override the source's fields."""
+        body = body.encode() if isinstance(body, str) else body
         raw = body if isinstance(body, bytes) else msgspec.json.encode({} if body is None else body)
         given = {name.lower(): value for name, value in (headers or {}).items()}
         given.setdefault("content-type", "application/json")
         now = self._rehearsal.now
         for event in read_events(self._settings, source, given, raw, received_at=now):
             if id is not None:
-                event.entity = id if event.entity == event.id else event.entity
-                event.id = id
-            event.type, event.entity = type or event.type, entity or event.entity
+                event.entity = str(id) if event.entity == event.id else event.entity
+                event.id = str(id)
+            event.type, event.entity = type or event.type, text_of(entity) or event.entity
             if created_at is not None:
                 event.created_micros = micros(created_at.timestamp())
             self._rehearsal.append(event)
@@ -163,12 +181,9 @@ class Pipeline:
         self._wait(self._rehearsal.advance_to(self._rehearsal.now + seconds(duration)))
         if self._hung:
             raise AssertionError("A handler outlived twice its timeout. A worker would restart.")
-        if self.http.unexpected:
-            call, self.http.unexpected = self.http.unexpected[0], []
-            raise AssertionError(
-                f"A handler called {call.method} {call.url}. Give it an answer first, with "
-                "pipeline.http.reply(method, url, json=...)."
-            )
+        if self.http.mistakes:
+            first, self.http.mistakes = self.http.mistakes[0], []
+            raise first
 
     def __enter__(self) -> Self:
         return self

@@ -145,3 +145,17 @@ def test_bursts_that_fall_due_together_all_run_at_the_rate(start):
     pipeline.advance("1h")
 
     assert seconds(pipeline) == [600, 630, 660]
+
+
+def test_a_route_that_gives_no_response_fails_the_test(start):
+    pipeline = start(body="await ctx.http.post(URL)")
+    pipeline.http.route("POST", URL, lambda call: {"ok": True})
+    with pytest.raises(AssertionError, match=r"must return a tarry\.Response"):
+        send(pipeline)
+
+
+def test_send_takes_json_text_and_numbers_as_labels(start):
+    pipeline = start()
+    pipeline.send("shop", '{"type": "x"}', id=5, entity=1042)
+
+    assert [(run.event.id, run.event.entity) for run in pipeline.runs] == [("5", "1042")]
