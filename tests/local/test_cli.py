@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 from rich.console import Console
 
@@ -15,6 +16,10 @@ def test_help_loads_no_heavy_library():
     assert "typer" in imported
     assert not imported & HEAVY
     assert "ingest" in result.stdout
+
+
+def test_the_version_is_the_installed_one(workspace):
+    assert workspace.run("--version").stdout == f"tarry {version('tarry')}\n"
 
 
 def test_a_mistake_is_one_message_without_a_traceback(workspace):

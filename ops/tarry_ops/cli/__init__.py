@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -24,6 +25,21 @@ _COMMAND_MODULES = [
 ]
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("tarry", version("tarry"))
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         name="tarry",
@@ -34,6 +50,7 @@ def build_app() -> typer.Typer:
         # Python's own traceback shows no local variables, which may hold secrets.
         pretty_exceptions_enable=False,
     )
+    app.callback()(_global_options)
     for name in _COMMAND_MODULES:
         app.add_typer(import_module(f"{__name__}.{name}").app)
     return app

@@ -21,11 +21,17 @@ def init(
     docker: Annotated[
         bool, typer.Option("--docker", help="Also write a Dockerfile and a compose file.")
     ] = False,
+    json: JsonOption = False,
 ) -> None:
     """Create a working project, with a generated secret."""
+    from tarry_ops.cli.output import print_json
     from tarry_ops.starter import create_project
 
-    print("Wrote", ", ".join(map(str, create_project(directory, docker=docker))))
+    written = [str(path) for path in create_project(directory, docker=docker)]
+    if json:
+        print_json({"wrote": written})
+        return
+    print("Wrote", ", ".join(written))
     change = "" if directory == Path() else f"cd {shlex.quote(str(directory))} && "
     print(f"\nStart it:\n  {change}tarry dev")
     print(f"Then, in another terminal:\n  {change}tarry send shop --type order.paid --entity 1042")
