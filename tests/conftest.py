@@ -3,6 +3,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tarry_ops.local import ports
 from tests.support.postgres import Postgres
 from tests.support.project import Project, Workspace
 from tests.support.servers import Kafka, kafka_server, postgres_server, start_both
@@ -19,6 +20,13 @@ _SLOW_FIRST = (
     "leanix",
     "migration",
 )
+
+
+def pytest_configure():
+    """A port is unbound while its server starts, so each parallel worker has its own."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        first = 10_000 + 1_000 * (int(worker.removeprefix("gw")) % 5)
+        ports.candidates = ports.shuffled(range(first, first + 1_000))
 
 
 def pytest_collection_modifyitems(items):

@@ -26,7 +26,7 @@ from pathlib import Path
 from ledger import record
 from tarry import automation
 
-@automation(source="shop", types="work")
+@automation(source="shop", types="work", backoff="1h")
 async def work(event):
     record(event, did="start")
     while event.data["data"].get("held") and not Path(f"go-{event.id}").exists():

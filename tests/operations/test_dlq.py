@@ -184,7 +184,7 @@ def test_an_uncertain_call_is_repeated_only_when_asked_and_not_found(running, ta
 
 def test_a_burst_is_redriven_whole(running, tarry):
     tarry.do("pause", "settle", "--no-wait")
-    wait_until(lambda: '"paused"' in running.services[0].output)
+    wait_until(lambda: running.services[0].logged("paused", automation="settle"))
     events = [shop_event(type="edit", entity="sheet", fails="yes") for _ in range(3)]
     running.publish(*events)
     tarry.do("resume", "settle")

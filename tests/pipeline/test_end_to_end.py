@@ -82,7 +82,8 @@ def test_github_payloads_reach_a_handler_byte_for_byte(running):
 
 def test_a_grace_period_is_never_early_and_survives_kill_9_of_each_service(running):
     events = []
-    for service in running.by_name.values():
+    # The worker first, while nothing is due: a kill in mid-attempt may rerun a handler.
+    for service in reversed(running.by_name.values()):
         events.append(event := shop_event(type="cart.left"))
         assert running.post(event).status == 200
         wait_until(lambda event=event: event.id in rows(running, "remind"))

@@ -123,6 +123,7 @@ def test_shutdown_does_not_count_as_success_and_no_later_success_commits_past_it
         running.write(event.id, "")
     running.publish(unfinished, *finished)
     wait_for_status(running, "endless", finished, "processed")
+    running.wait_for_ledger(id=unfinished.id)
 
     assert running.worker.stop() == 0
     running.write(unfinished.id, "")

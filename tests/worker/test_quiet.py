@@ -20,11 +20,12 @@ async def note(event, ctx):
         crash.unlink()
         os._exit(1)
 
-def quiet(name, **options):
-    return automation(source="shop", types=name, name=name, quiet="3s", **options)(note)
+def quiet(name, period="3s", **options):
+    return automation(source="shop", types=name, name=name, quiet=period, **options)(note)
 
 plain = quiet("plain", max_wait=None)
 picky = quiet("picky", quiet_on="saved", max_wait=None)
+patient = quiet("patient", "8s", max_wait=None)
 capped = quiet("capped", max_wait="4s")
 """
 
@@ -50,15 +51,15 @@ def stir_until(project, condition, **fields):
 
 
 def test_one_run_gets_the_whole_burst_once_events_of_any_type_have_stopped(running):
-    burst = [shop_event(type="plain", entity="a") for _ in range(3)]
+    burst = [shop_event(type="patient", entity="a") for _ in range(3)]
     running.publish(*burst, burst[0])
-    until = time.time() + 4
+    until = time.time() + 9
     noise = stir_until(running, lambda: time.time() > until, type="other", entity="a")
 
-    wait_for_status(running, "plain", burst, "processed")
+    wait_for_status(running, "patient", burst, "processed")
     [run] = running.ledger(entity="a")
     assert (run["id"], run["burst"]) == (burst[-1].id, [event.id for event in burst])
-    assert run["at"] >= noise[-1].received_at.timestamp() + 3
+    assert run["at"] >= noise[-1].received_at.timestamp() + 8
 
 
 def test_with_quiet_on_other_types_do_not_extend_the_wait(running):
@@ -79,15 +80,15 @@ def test_max_wait_runs_an_entity_that_never_goes_quiet_and_no_event_is_left_out(
 
 
 def test_the_last_event_in_the_log_wins_whatever_its_timestamp_and_across_a_crash(running):
-    newer = shop_event(type="plain", entity="d")
+    newer = shop_event(type="patient", entity="d")
     running.publish(newer)
-    wait_until(lambda: newer.id in rows(running, "plain"))
+    wait_until(lambda: newer.id in rows(running, "patient"))
     running.worker.kill()
-    older = shop_event(type="plain", entity="d", created_at=time.time() - 3600)
+    older = shop_event(type="patient", entity="d", created_at=time.time() - 3600)
     running.publish(older)
     running.worker.start()
 
-    wait_for_status(running, "plain", [newer, older], "processed")
+    wait_for_status(running, "patient", [newer, older], "processed")
     [run] = running.ledger(entity="d")
     assert (run["id"], run["burst"]) == (older.id, [newer.id, older.id])
 

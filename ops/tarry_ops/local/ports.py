@@ -3,12 +3,19 @@
 import itertools
 import random
 import socket
+from collections.abc import Iterator
 
 LOOPBACK = "127.0.0.1"
 
 # Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
 _RANGE = range(15000, 32000)
-_candidates = itertools.cycle(random.SystemRandom().sample(_RANGE, len(_RANGE)))
+
+
+def shuffled(ports: range) -> Iterator[int]:
+    return itertools.cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+candidates = shuffled(_RANGE)
 
 
 def is_free(port: int, host: str = LOOPBACK) -> bool:
@@ -21,4 +28,4 @@ def is_free(port: int, host: str = LOOPBACK) -> bool:
 
 def free_port() -> int:
     """A port that nothing listens on, different on each call."""
-    return next(filter(is_free, _candidates))
+    return next(filter(is_free, candidates))
