@@ -17,8 +17,10 @@ from tarry.kafka.clients import new_consumer
 from tarry.logs import log
 from tarry_processors.scheduling.partitions import Cursor, Partition
 
-# The client wakes every 200 ms of a poll, so a longer one saves nothing.
-_POLL = 0.195
+# Commands wait for the poll to end. Only a reader that has been idle lets them wait longer.
+_POLL = 0.2
+_IDLE_POLL = 1.0
+_IDLE_AFTER = 3.0
 _MEMBER_POLL = 0.5
 # The least time between two small chunks. Each costs a transaction, whatever its size.
 _GATHER = 0.015
@@ -140,6 +142,7 @@ class Reader(_ConsumerThread):
         self._cursors: dict[int | None, tuple[Partition, Cursor]] = {}
         self._chunks: deque[Chunk] = deque()
         self._gather_until = 0.0
+        self._busy_at = 0.0
 
     def follow(self, partition: Partition, cursor: Cursor) -> None:
         place = TopicPartition(self.topic, partition.number, cursor.position)
@@ -147,6 +150,7 @@ class Reader(_ConsumerThread):
         def assign() -> None:
             self._unassign(partition.number)
             self._consumer.incremental_assign([place])
+            self._busy_at = time.monotonic()
             self._cursors = {**self._cursors, partition.number: (partition, cursor)}
 
         self._command(assign)
@@ -175,11 +179,13 @@ class Reader(_ConsumerThread):
         if full or not self._cursors:
             self._stirred.wait(1.0)
             return
-        first = self._consumer.poll(_POLL)
-        if first is not None:
+        idle = self.polled_at > self._busy_at + _IDLE_AFTER
+        # Unlike poll(), this does not wake five times a second to look for signals.
+        if first := self._consumer.consume(1, _IDLE_POLL if idle else _POLL):
+            self._busy_at = time.monotonic()
             if (wait := self._gather_until - time.monotonic()) > 0:
                 time.sleep(wait)
-            messages: list[Any] = [first, *self._consumer.consume(self._chunk - 1, 0)]
+            messages: list[Any] = [*first, *self._consumer.consume(self._chunk - 1, 0)]
             size = sum(map(len, messages))
             if len(messages) < self._chunk and size < _BUFFERED_SIZE // _BUFFERED_CHUNKS:
                 self._gather_until = time.monotonic() + _GATHER
