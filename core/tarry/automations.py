@@ -148,7 +148,7 @@ def automation(
             all(isinstance(flag, bool) for flag in (ordered, shadowable, own_writes)),
             "ordered, shadowable and own_writes take True or False, without quotes.",
         )
-        return note(declared, handler)
+        return note(declared)
 
     return declare
 

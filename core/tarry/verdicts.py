@@ -55,7 +55,7 @@ def verdict(
         sources, patterns = _listed(source), _listed(types)
     except (ValueError, TypeError) as error:
         raise ConfigError(f"@verdict(source, types, timeout, fallback): {error}") from None
-    return lambda function: note(Verdict(function, sources, patterns, limit, reply), function)
+    return lambda function: note(Verdict(function, sources, patterns, limit, reply))
 
 
 def _listed(value: str | Sequence[str]) -> tuple[str, ...]:

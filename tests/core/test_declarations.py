@@ -82,7 +82,7 @@ async def both(event): ...
         ({"one": SHIP.replace("shop", "shpo")}, r"Add \[sources.shpo\]"),
         ({"one": SHIP.replace("(event)", "()")}, r"must take \(event\)"),
         ({"one": SHIP + SHIP}, "Two automations use the name 'ship'"),
-        ({"one": SHIP.replace("@", "@(lambda f: lambda: f)\n@")}, "the topmost decorator"),
+        ({"one": SHIP.replace("@", "@(lambda f: lambda: f)\n@")}, "would never run. Put it below"),
         ({"one": SHIP.replace("'shop'", "'shop', quiet='1m'")}, r"Set sources\.shop\.entity"),
         ({"one": SHIP.replace("'shop'", "'bare', types='a'")}, r"Set sources\.bare\.type"),
         ({"one": "import missing_library"}, "(?s)one.py.*No module named 'missing_library'"),

@@ -163,6 +163,30 @@ def test_a_handlers_own_retry_of_a_refused_post_keeps_its_key(start, options):
     assert others == [first, first]
 
 
+def test_a_handlers_own_retry_skips_the_writes_that_had_finished(start):
+    body = """
+        for _ in range(2):
+            with contextlib.suppress(HttpError):
+                await ctx.http.post(f"{URL}/charge")
+                await ctx.http.post(f"{URL}/notify")
+    """
+    pipeline = start(body=body, above="import contextlib")
+    pipeline.http.reply("POST", f"{URL}/charge")
+    pipeline.http.reply("POST", f"{URL}/notify", status=503)
+    send(pipeline)
+
+    sent = [call.url.removeprefix(URL) for call in pipeline.http.calls]
+    assert sent == ["/charge", "/notify", "/notify"]
+
+
+def test_a_once_that_forgot_an_await_is_not_remembered_as_done(start):
+    pipeline = start(body="await ctx.once('s', lambda: ctx.http.post(URL) and None)")
+    send(pipeline)
+
+    assert causes(pipeline) == ["uncertain"]
+    assert "put `await` before" in pipeline.dead_letters[0].error
+
+
 def test_two_equal_posts_that_succeed_are_two_calls(start):
     pipeline = start(body="await ctx.http.post(URL); await ctx.http.post(URL)")
     pipeline.http.reply("POST", URL)

@@ -112,20 +112,25 @@ async def _perform(journal: Journal, request: Request, options: Options) -> Resp
         try:
             return await _send(journal, request)
         except HttpError as error:
-            error.of_a_read = request.method in READ_METHODS
+            error.of_a_read = True
             raise
 
     digest, steps = request_digest(request), await host.steps()
-    # A handler's own retry is the same call again, with the same record and key.
     content = f"{scope.get()} {options.get('name')} {request.method} {digest}"
-    if (name := journal.raised.pop(content, None)) is None:
+    # After a failure, an equal write is the handler's own retry: the same record, the same key.
+    if not (journal.failing and (name := journal.written.get(content))):
         name = options.get("name") or _name_for(request, options, digest, steps, journal.claimed)
         name = journal.claim(name)
+    journal.written.pop(content, None)  # while it is on its way, an equal one is another call
     try:
-        return await _write(journal, name, request, options, digest)
+        response = await _write(journal, name, request, options, digest)
     except BaseException:
-        journal.raised[content] = name
+        journal.failing.add(name)
         raise
+    finally:
+        journal.written[content] = name
+    journal.failing.discard(name)
+    return response
 
 
 async def _write(

@@ -33,8 +33,9 @@ class Journal:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.claimed: set[str] = set()
-        # The names of HTTP writes that raised in this attempt, by what was sent.
-        self.raised: dict[str, str] = {}
+        # The names of this attempt's HTTP writes, by what was sent, and of those that raised.
+        self.written: dict[str, str] = {}
+        self.failing: set[str] = set()
         self._expected: dict[str, list[Coroutine[Any, Any, Any]]] = {}
 
     def expect(self, effect: Effect) -> Effect:
@@ -149,6 +150,7 @@ class Journal:
             elif isinstance(error, Uncertain):
                 raise Unavailable(f"{name!r} was cut off; its recover will be asked") from error
             raise
+        self.refuse_unawaited(f"{name}/")
         return await self._finish(name, result, digest)
 
     async def call(self, function: Function, *args: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 from tarry.context import Awaited, BlockingContext, Context
 from tarry.effects.journal import Function, Journal
+from tarry.effects.transport import HttpError
 from tarry.errors import Reject, Uncertain
 from tarry.leanix.changes import Change, locked_write
 from tarry.leanix.session import Data, GraphQLError, RevisionClash, Variables, session_for
@@ -31,7 +32,11 @@ class Client:
         """Read, afresh on each attempt and in a shadow run too. Returns the reply's `data`."""
         if _MUTATION.search(_STRING_OR_COMMENT.sub(" ", document)):
             raise Reject("query() only reads. Send a mutation with mutate() or update().")
-        return await self._call(document, variables or {})
+        try:
+            return await self._call(document, variables or {})
+        except HttpError as error:
+            error.of_a_read = True
+            raise
 
     async def nodes(self, document: str, variables: Variables | None = None) -> AsyncIterator[Data]:
         """Every node of the query's one paged connection, a page at a time."""
