@@ -164,6 +164,23 @@ def test_a_secret_in_the_event_is_not_shown_for_being_in_the_event():
     }
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["<Password>Tr0ub4dor-3x!</Password>", "3f2b8c1e-9d4a-4c7b-8e21-0a5f6d7c8b9a", "a@b.example"],
+)
+def test_text_that_arrives_as_the_name_of_a_field_is_not_shown(text):
+    form = "application/x-www-form-urlencoded"
+    call = Describer(None).call("POST", f"https://h/?{text}", text.encode(), form)
+    assert list(call.query) == list(call.body) == [digest(text)]
+
+
+def test_a_numeric_id_from_a_reply_is_described_as_a_shadow_run_will_describe_it():
+    recording, shadow = Describer(None), Describer(None)
+    recording.reply(b'{"id": 450789469}')
+    call = "PUT", "https://h/labels/450789469.json", b"", ""
+    assert recording.call(*call) == shadow.call(*call)
+
+
 def test_bodies_are_kept_only_if_asked_for_and_accepted(recorder, file, config):
     deliver(recorder.wsgi(wsgi(lambda _: 401)), shop_event("forged"))
     plain = Recorder(file, source="shop", path="/hook", config=config)

@@ -26,6 +26,8 @@ _WORD = r"(?:[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{2,14})?|[A-Z]{2,4}|v\d)"
 _WORDS = re.compile(rf"{_WORD}(?:[-_. ]{_WORD})?|")
 _NUMBER_OR_DATE = re.compile(r"-?\d{1,6}(?:\.\d{1,6})?|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]{5,21})?")
 _RANDOM_LOOKING = re.compile(r"(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}|[A-Za-z]{40}")
+# A bare token in a query, or XML that is labelled as a form, arrives as a field's name.
+_FIELD_NAME = re.compile(r"(?!.*[0-9A-Fa-f]{8}-)@?[\w$.\[\] -]{0,64}")
 _SECRET_NAME = re.compile(
     r"(?i:secret|token|passw|passphrase|passcode|credential|signature|authorization|cookie|apikey)"
     r"|(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
@@ -59,7 +61,7 @@ class Describer:
     """Describes the calls that were made for one event, in order."""
 
     def __init__(self, event_data: Any) -> None:
-        self._in_event = set(_open_texts(event_data))
+        self._in_event = set(map(str, _open_texts(event_data)))
         self._sent: set[str] = set()
         # Texts that a reply introduced, such as the ID of what a call created.
         self._ids: dict[str, str] = {}
@@ -80,7 +82,8 @@ class Describer:
 
     def reply(self, body: bytes) -> Any:
         data = _parsed(body, "")
-        for text in _open_texts(data):
+        # A number is recorded as it is, so a shadow run will pass on the real one.
+        for text in (value for value in _open_texts(data) if isinstance(value, str)):
             new = len(text) >= _SHORTEST_ID and text not in self._sent and not self._is_shown(text)
             if new and len(self._ids) < _MOST_IDS:
                 self._ids[text] = digest(text)
@@ -89,9 +92,7 @@ class Describer:
     def conceal(self, value: Any, secret: bool = False) -> Any:
         if isinstance(value, dict):
             return {
-                digest(name) if _RANDOM_LOOKING.search(name) else name: self.conceal(
-                    inner, secret or bool(_SECRET_NAME.search(name))
-                )
+                _name(name): self.conceal(inner, secret or bool(_SECRET_NAME.search(name)))
                 for name, inner in value.items()
             }
         if isinstance(value, list):
@@ -123,6 +124,11 @@ def digest(text: str) -> str:
     return f"~{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:12]}"
 
 
+def _name(name: str) -> str:
+    is_plain = _FIELD_NAME.fullmatch(name) and not _RANDOM_LOOKING.search(name)
+    return name if is_plain else digest(name)
+
+
 def _parsed(body: bytes, content_type: str) -> Any:
     if len(body) < MAX_BODY:
         with suppress(PayloadError):
@@ -130,7 +136,7 @@ def _parsed(body: bytes, content_type: str) -> Any:
     return body[:MAX_BODY]
 
 
-def _open_texts(value: Any) -> Iterator[str]:
+def _open_texts(value: Any) -> Iterator[str | int]:
     """The strings and whole numbers that are not under the name of a secret."""
     if isinstance(value, dict):
         for name, inner in value.items():
@@ -140,4 +146,4 @@ def _open_texts(value: Any) -> Iterator[str]:
         for inner in value:
             yield from _open_texts(inner)
     elif isinstance(value, str | int):
-        yield str(value)
+        yield value
