@@ -14,6 +14,8 @@ from tarry_schemas import DEAD_LETTER, DecodeError
 MAX_LABEL = 512
 _MAX_KEY = MAX_LABEL + 65
 _LAST_MICROSECOND = 253_402_300_799_999_999  # of the year 9999, where datetime ends
+# Marks a record that reached the log long after its time of receipt.
+IMPORT_HEADER = "imported"
 
 Headers = list[tuple[str, bytes]]
 Report = Callable[[KafkaError | None, Message | None], None]

@@ -1,4 +1,5 @@
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -128,8 +129,24 @@ def test_an_import_that_is_cut_off_is_finished_by_the_next_and_spares_live_event
             first.perform(first.plan(), "a test", lambda _: None)
         # The rows come first, so no moment is left in which a worker could run the events.
         wait_for_status(project, "ship", events, "processed", timeout=0)
+        assert (
+            "without --run"
+            in run(project, "import", "cut.jsonl", "--yes", "--run", check=False).stderr
+        )
         result = second.perform(second.plan(), "a test", lambda _: None)
 
     assert (result.written, result.known, len(in_log(project, "cut"))) == (4, 1, 5)
     assert ran(project, "cut") == [("cut0", "ship")]
     assert rows(project, "thank")["cut0"].status == "waiting"
+
+
+def test_imported_history_is_neither_the_newest_nor_a_sign_of_clocks_that_differ(project):
+    project.publish(*(live := [shop_event(entity=f"live-{n}") for n in range(3)]))
+    events = [shop_event(f"recent{n}", created_at=time.time() - 600) for n in range(1500)]
+    lines = ({"source": "shop", "id": e.id, "body": e.body.decode()} for e in events)
+    project.write("recent.jsonl", "\n".join(map(json.dumps, lines)))
+    run(project, "import", "recent.jsonl", "--yes")
+
+    newest = run_json(project, "events", "list", "--log", "--limit", 3)
+    assert {event["id"] for event in newest} == {event.id for event in live}
+    assert "Kafka's clock" not in run(project, "doctor", check=False).stdout

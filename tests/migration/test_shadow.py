@@ -9,6 +9,7 @@ from sqlalchemy import select
 from tarry.event import micros
 from tarry.kafka.cluster import Cluster
 from tarry.recorder import Recorder
+from tarry.recorder.calls import digest
 from tarry_processors.store import tables
 from tests.migration.commands import run, run_json
 from tests.migration.deliveries import deliver, wsgi
@@ -169,7 +170,7 @@ def test_a_recording_is_matched_through_ids_refusals_and_secrets(project, carrie
     outcome = shadow(project, "reserve", "--against", file, *ignoring, "--limit", 2, edits=edits)
     route = f"POST {carrier.host}/labels"
     assert groups(outcome) == {
-        ("changed", route, "body.x\x1b[2J"): 2,
+        ("changed", route, "body." + digest("x\x1b[2J")): 2,
         ("changed", route, "body.qty"): 1,
     }
     printed = run(project, "shadow", "reserve", "--against", file, "--entity", "o-2", check=False)
@@ -198,3 +199,20 @@ def test_bursts_form_as_they_did_in_time_even_if_the_log_has_them_out_of_order(p
         ("added", "tidy-x", ""): 1,
         ("added", "tidy-y", ""): 1,
     }
+    one_member = shadow(project, "tidy", "--id", "c")
+    assert groups(one_member) == {("added", "tidy-a-c", ""): 2}
+
+
+def test_a_type_that_the_old_handler_acted_on_and_no_automation_takes_is_not_run(project, carrier):
+    file = project.directory / "refunds.jsonl"
+    recorder = Recorder(file, source="shop", path="/hook", bodies=True, config=project.config)
+
+    def refund(_body):
+        requests.post(f"{carrier.url}/labels", data={"refund": 1})
+
+    deliver(recorder.wsgi(wsgi(refund)), shop_event("refund", type="forgotten.refund"))
+    deliver(recorder.wsgi(wsgi(lambda _: 200)), shop_event("ping", type="forgotten.ping"))
+    run(project, "import", file, "--yes")
+
+    outcome = shadow(project, "reserve", "--against", file)
+    assert (outcome["compared"], groups(outcome)) == (1, {("not run", "", ""): 1})

@@ -13,7 +13,7 @@ from tarry.automations import Automation, glob_matcher
 from tarry.config import Settings
 from tarry.effects.host import Step
 from tarry.recorder.deliveries import is_accepted
-from tarry.records import event_key
+from tarry.records import Envelope, event_key
 from tarry_ops.migration.effects import Baseline, of_recorded, of_steps
 from tarry_ops.migration.importing import IMPORTED
 from tarry_ops.migration.lines import read_recording
@@ -27,9 +27,15 @@ class Recording:
     """For each event, the calls of the first delivery that the old handler accepted."""
 
     def __init__(
-        self, settings: Settings, automation: Automation, path: Path, scratch: sqlite3.Connection
+        self,
+        settings: Settings,
+        automation: Automation,
+        declared: Sequence[Automation],
+        path: Path,
+        scratch: sqlite3.Connection,
     ) -> None:
         self._wanted = glob_matcher(automation.types)
+        self._declared = declared
         self._scratch = scratch
         scratch.execute("CREATE TABLE recorded (key TEXT PRIMARY KEY, at REAL, baseline BLOB)")
         for delivery in read_recording(settings, path):
@@ -44,8 +50,22 @@ class Recording:
                 )
 
     def baselines(self, events: Sequence[Entry]) -> dict[str, bytes]:
-        # Other types are the business of other automations.
-        keys = [event.envelope.key for event in events if self._wanted(event.envelope.type)]
+        envelopes = [event.envelope for event in events]
+        # Another type is another automation's business, unless the new code has forgotten it.
+        unclaimed = self._recorded([e.key for e in envelopes if not self._is_claimed(e)])
+        return self._recorded([e.key for e in envelopes if self._wanted(e.type)]) | {
+            key: baseline
+            for key, baseline in unclaimed.items()
+            if msgspec.json.decode(baseline, type=Baseline).effects
+        }
+
+    def _is_claimed(self, event: Envelope) -> bool:
+        return any(
+            event.source in automation.sources and glob_matcher(automation.types)(event.type)
+            for automation in self._declared
+        )
+
+    def _recorded(self, keys: list[str]) -> dict[str, bytes]:
         query = "SELECT key, baseline FROM recorded WHERE key IN (SELECT value FROM json_each(?))"
         return dict(self._scratch.execute(query, [as_json(keys)]))
 

@@ -42,7 +42,7 @@ def compare(
         if options.against is None:
             against = LiveVersion(deployment, automation)
         else:
-            against = Recording(settings, automation, options.against, scratch)
+            against = Recording(settings, automation, code.automations, options.against, scratch)
         history = History(automation, scratch, against, options.selection)
         history.load(deployment, options.limit)
         findings = Findings(options.ignore)

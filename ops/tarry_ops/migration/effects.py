@@ -37,6 +37,8 @@ class Baseline(Struct):
     # The events of one live burst share it.
     run: str
     effects: list[Effect] = []
+    # False for an event that is compared only if its burst holds a selected one.
+    selected: bool = True
 
 
 class Difference(NamedTuple):

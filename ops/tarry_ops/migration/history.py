@@ -47,7 +47,8 @@ class History:
         self.without_baseline = 0
         self._run(
             "CREATE TABLE history "
-            "(key TEXT PRIMARY KEY, line INT, at REAL, lacks INT, baseline BLOB, value BLOB)"
+            "(key TEXT PRIMARY KEY, line INT, at REAL, lacks INT, selected INT, baseline BLOB,"
+            " value BLOB)"
         )
 
     def load(self, deployment: Deployment, limit: int | None) -> None:
@@ -60,13 +61,11 @@ class History:
 
         [self.without_baseline] = self._run("SELECT count(*) FROM history WHERE lacks").fetchone()
         if limit is not None:
-            older = (
-                "SELECT key FROM history WHERE baseline NOTNULL ORDER BY at DESC LIMIT -1 OFFSET ?"
-            )
-            self._run(f"UPDATE history SET baseline = NULL WHERE key IN ({older})", [limit])
+            older = "SELECT key FROM history WHERE selected ORDER BY at DESC LIMIT -1 OFFSET ?"
+            self._run(f"UPDATE history SET selected = 0 WHERE key IN ({older})", [limit])
         # An entity's other events still decide when it is quiet.
         unit = "line" if self._automation.quiet else "key"
-        needed = f"SELECT {unit} FROM history WHERE baseline NOTNULL"
+        needed = f"SELECT {unit} FROM history WHERE selected"
         self._run(f"DELETE FROM history WHERE {unit} NOT IN ({needed})")
         [self.size] = self._run("SELECT count(*) FROM history").fetchone()
 
@@ -77,22 +76,27 @@ class History:
             yield self._events(rowid for _, rowid in chapter)
 
     def _events(self, rowids: Iterator[int]) -> Chapter:
-        query = "SELECT value, baseline FROM history WHERE rowid = ?"
+        query = "SELECT value, selected, baseline FROM history WHERE rowid = ?"
         for rowid in rowids:
-            value, baseline = self._run(query, [rowid]).fetchone()
+            value, selected, baseline = self._run(query, [rowid]).fetchone()
+            if baseline is not None:
+                baseline = msgspec.json.decode(baseline, type=Baseline)
+                baseline.selected = bool(selected)
             with suppress(DecodeError):  # no version can run it
-                yield Event.decode(value), baseline and msgspec.json.decode(baseline, type=Baseline)
+                yield Event.decode(value), baseline
 
     def _keep(self, events: list[Entry]) -> None:
         selected = [event for event in events if self._selected(event.envelope)]
-        baselines = self._against.baselines(selected) if selected else {}
+        needed = events if self._automation.quiet else selected
+        baselines = self._against.baselines(needed) if needed else {}
+        chosen = {event.envelope.key for event in selected} & baselines.keys()
         lacking = {e.envelope.key for e in selected if self._wanted(e.envelope.type)} - {*baselines}
-        for _, _, envelope, value in events:
+        for _, _, envelope, value, _ in events:
             key, baseline = envelope.key, baselines.get(envelope.key)
             line = zlib.crc32(f"{envelope.source}/{envelope.entity}".encode())
             kept = value if baseline or self._automation.quiet else None
             # The first copy is the event, as it is for a worker.
             self._run(
-                "INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?, ?, ?)",
-                (key, line, envelope.received_at, key in lacking, baseline, kept),
+                "INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (key, line, envelope.received_at, key in lacking, key in chosen, baseline, kept),
             )

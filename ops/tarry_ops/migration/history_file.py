@@ -154,7 +154,12 @@ def _fields(line: bytes) -> dict[str, Any]:
         if key == "body" and isinstance(value, str):
             value = value.encode(errors="surrogateescape")
         elif key == "body" and value is not None:
-            value = bytes(_split(line)[name])  # as written: an ID may be a digest of these bytes
+            try:
+                value = bytes(_split(line)[name])  # as written: an ID may be a digest of these
+            except msgspec.DecodeError:
+                raise ValueError(
+                    "Its body is not strict JSON. Give the body as a string."
+                ) from None
         fields[key] = value
     return fields
 

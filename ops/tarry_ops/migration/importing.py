@@ -13,7 +13,7 @@ from tarry.errors import TarryError
 from tarry.event import Event
 from tarry.kafka.clients import new_producer
 from tarry.kafka.cluster import KafkaUnavailable
-from tarry.records import event_key, event_record, partition_of
+from tarry.records import IMPORT_HEADER, event_key, event_record, partition_of
 from tarry_ops.migration.history_file import HistoryFile
 from tarry_ops.migration.lines import batches
 from tarry_ops.operations import audit
@@ -112,13 +112,15 @@ class Import:
     def _known(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Where the log has each event already. A second copy would replace it in compaction."""
         place = (_runs.c.partition, _runs.c.entity, _runs.c.log_offset, _runs.c.last_offset)
-        query = select(_runs.c.key, *place).where(self._deployment.among(_runs.c.key, keys))
-        if not self._run:
-            # An import that was cut off has left rows whose events are not in the log.
-            query = query.where(
-                _runs.c.log_offset.is_not(None) | _runs.c.version.is_distinct_from(IMPORTED)
+        query = select(_runs.c.key, _runs.c.version, *place)
+        found = self._deployment.read(query.where(self._deployment.among(_runs.c.key, keys)))
+        # An import that was cut off has left rows whose events are not in the log.
+        rows = [row for row in found if row.log_offset is not None or row.version != IMPORTED]
+        if self._run and {row.key for row in found} - {row.key for row in rows}:
+            raise TarryError(
+                "An earlier import marked some of these events as processed, and was cut off. "
+                "Repeat it without --run, then use `tarry replay --force --code-version import`."
             )
-        rows = self._deployment.read(query)
         return {row.key: {c.name: getattr(row, c.name) for c in place} for row in rows}
 
     def _mark(self, events: dict[str, Event], known: dict[str, dict[str, Any]]) -> None:
@@ -147,6 +149,7 @@ class Import:
 
         for event in events:
             record = event_record(event, self._topic, self._partitions)
+            record.headers.append((IMPORT_HEADER, b"1"))
             report(record.produce(self._producer, report), None)
         while self._producer.flush(0.5):  # in short waits, which Ctrl-C can end
             pass

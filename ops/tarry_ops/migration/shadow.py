@@ -47,7 +47,7 @@ class _Run:
     """The shadow's run of one event or burst."""
 
     def __init__(self, events: list[Event], baselines: list[Baseline | None]) -> None:
-        self.comparable = None not in baselines
+        self.comparable = all(baselines) and any(b and b.selected for b in baselines)
         runs = {baseline.run: baseline.effects for baseline in baselines if baseline}
         self.before = [effect for effects in runs.values() for effect in effects]
         self.unanswered = list(self.before)
@@ -102,7 +102,7 @@ class ShadowRun:
                 with closing(self._new_rehearsal()) as rehearsal:
                     await self._play_chapter(rehearsal, chapter, advance)
                 for key, baseline in self._pending.items():
-                    if baseline is not None and baseline.run:
+                    if baseline is not None and baseline.selected and baseline.run:
                         ran = self._live or baseline.effects
                         self._findings.add([key], [Difference("not run")] if ran else [])
                 self._pending.clear()

@@ -27,7 +27,7 @@ class Cancellation(Plan):
         self.unread: dict[tuple[int, str], Envelope] = {}
 
     def add_rowless(self, automation: Registered, entries: Iterable[Entry]) -> None:
-        for partition, offset, envelope, _ in without_rows(self.deployment, automation, entries):
+        for partition, offset, envelope, *_ in without_rows(self.deployment, automation, entries):
             if self.unread.setdefault((automation.id, envelope.key), envelope) is envelope:
                 self.targets.append(Target(automation.id, envelope.key, partition, offset))
 

@@ -12,7 +12,7 @@ from tarry.config import Settings
 from tarry.errors import TarryError
 from tarry.kafka.provision import broker_problems, due_topic, shared_topics, topic_problems
 from tarry.modules import load_user_code
-from tarry.records import read_time
+from tarry.records import IMPORT_HEADER, read_time
 from tarry.units import spoken
 from tarry_ops.operations.deployment import Deployment, is_attended
 from tarry_ops.operations.overview import is_head, overview
@@ -145,13 +145,15 @@ def _clocks(deployment: Deployment) -> Iterator[str]:
             yield f"The store's clock and this machine's differ by {spoken(skew)}. {_SET_CLOCKS}"
     yield from _worker_clocks(deployment)
 
-    # The broker stamps a record moments after ingest has. An import is older by more than this.
+    # The broker stamps a record moments after ingest has.
     newest = {p: offsets[-_SAMPLE:] for p, offsets in deployment.log_ranges().items()}
     gaps = [
         abs(message.timestamp()[1] / 1000 - read_time(received))
         for message in deployment.records.read(deployment.topics.events, newest)
-        if (received := dict(message.headers() or ()).get("received", b"")).isdigit()
+        if IMPORT_HEADER not in (headers := dict(message.headers() or ()))
+        and (received := headers.get("received", b"")).isdigit()
     ]
+    # A redriven body that ingest could not parse is older by far.
     if _SKEW < (skew := min(gaps, default=0.0)) < 3600:
         yield f"Kafka's clock and ingest's differ by {spoken(skew)}. {_SET_CLOCKS}"
 

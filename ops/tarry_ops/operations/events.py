@@ -111,20 +111,22 @@ def entity_queue(
 def list_logged(deployment: Deployment, selection: Selection, *, limit: int = 50) -> list[Run]:
     """Newest first, from the log itself: also events that no automation wants or has read."""
     passes, found = selection.envelope_test(), {}
-    for window in windows_backwards(deployment.log_ranges()):
-        entries = [e for e in deployment.records.events(window) if passes(e.envelope)]
-        erased = deployment.forgotten([entry.envelope.key for entry in entries])
-        for entry in reversed(entries):
+    for window in windows_backwards(log := deployment.log_ranges()):
+        entries = [entry._replace(value=b"") for entry in deployment.records.events(window)]
+        selected = [entry for entry in entries if passes(entry.envelope)]
+        erased = deployment.forgotten([entry.envelope.key for entry in selected])
+        for entry in reversed(selected):
             if entry.envelope.key not in erased:
-                found[entry.partition, entry.envelope.key] = entry.offset, rowless_run(entry, None)
-        # A busy partition may hold more of the newest than the others together.
-        counts = dict.fromkeys(window, 0)
-        for partition, _ in found:
-            counts[partition] = counts.get(partition, 0) + 1
-        if all(counts[partition] >= limit for partition in window):
-            break
-    newest = sorted(found.values(), key=lambda f: (f[1].received_at, f[0]), reverse=True)
-    return [run for _, run in newest[:limit]]
+                found[entry.partition, entry.envelope.key] = entry
+        by_age = sorted(found.items(), key=lambda f: (f[1].envelope.received_at, f[1].offset))
+        found = dict(by_age[-limit:])
+        # Nothing was received later than it was logged, so this bounds all that is still unread.
+        reached = {entry.partition: entry.logged_at for entry in reversed(entries)}
+        if len(found) == limit and reached.keys() == window.keys():
+            oldest = by_age[-limit][1].envelope.received_at
+            if all(at <= oldest or window[p].start == log[p].start for p, at in reached.items()):
+                break
+    return [rowless_run(entry, None) for entry in reversed(found.values())]
 
 
 def windows_backwards(ranges: Mapping[int, range]) -> Iterator[dict[int, range]]:

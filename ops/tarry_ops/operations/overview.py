@@ -159,4 +159,6 @@ def _oldest_unread(
     entries = [entry._replace(value=b"") for entry in deployment.records.events(peek)]
     unseen = [entry for entry in entries if entry.offset - unread[entry.partition].start == _PEEK]
     suspects = [*without_rows(deployment, automation, entries), *unseen]
-    return min((due_at(automation, entry.envelope) for entry in suspects), default=float("inf"))
+    # Imported history has waited only since its import.
+    since = (max(due_at(automation, entry.envelope), entry.logged_at) for entry in suspects)
+    return min(since, default=float("inf"))

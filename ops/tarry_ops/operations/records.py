@@ -33,6 +33,8 @@ class Entry(NamedTuple):
     offset: int
     envelope: Envelope
     value: bytes
+    # By the broker's clock. It is well after the time of receipt only for an import.
+    logged_at: float
 
 
 class Records:
@@ -47,7 +49,8 @@ class Records:
             if (value := message.value()) is not None:
                 with suppress(DecodeError):
                     envelope = Envelope.read(message.key(), dict(message.headers() or ()))
-                    yield Entry(message.partition(), message.offset(), envelope, value)
+                    at = message.timestamp()[1] / 1000
+                    yield Entry(message.partition(), message.offset(), envelope, value, at)
 
     def read(self, topic: str, ranges: Mapping[int, range]) -> Iterator[Any]:
         """The messages at these offsets of each partition, in order within a partition."""

@@ -185,7 +185,7 @@ class Replay(Plan):
         return list(copies.values())
 
     def _copy(self, entry: Entry) -> Copy:
-        partition, offset, envelope, _ = entry
+        partition, offset, envelope, *_ = entry
         return Copy(
             self.automation.id,
             envelope.key,
