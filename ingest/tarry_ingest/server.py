@@ -32,6 +32,7 @@ from tarry_ingest.verdicts import Verdicts, load_verdicts
 
 _BACKLOG = 4096
 _SWEEP = 0.025
+_IDLE_SWEEP = 0.2
 
 
 def serve(settings: Settings) -> None:
@@ -154,7 +155,10 @@ class _Service:
 
     def _sweep(self, connections: set[Connection]) -> None:
         """One timer serves every connection's deadline."""
-        asyncio.get_running_loop().call_later(_SWEEP, self._sweep, connections)
+        # With none open, no deadline can come sooner than the shortest patience.
+        soonest = min([_IDLE_SWEEP, *(gate.patience for gate in self._gates.values())])
+        wait = _SWEEP if connections else soonest
+        asyncio.get_running_loop().call_later(wait, self._sweep, connections)
         self.standing.turned_at = now = time.monotonic()
         for connection in tuple(connections):
             connection.check_deadline(now)

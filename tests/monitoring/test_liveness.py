@@ -19,7 +19,7 @@ from tarry import automation
 async def ship(event):
     record(event)
 """
-# Python runs this in each service. A consumer hangs in `poll` while a file is named for its group.
+# Python runs this in each service. A consumer hangs while a file is named for its group.
 HANGING_CONSUMERS = """
 import os, time
 import confluent_kafka
@@ -29,10 +29,15 @@ class Consumer(confluent_kafka.Consumer):
         super().__init__(config)
         self.group = config["group.id"]
 
-    def poll(self, timeout):
+    def hang(self):
         while os.path.exists(self.group):
             time.sleep(0.1)
-        return super().poll(timeout)
+
+    def poll(self, *arguments):
+        return self.hang() or super().poll(*arguments)
+
+    def consume(self, *arguments):
+        return self.hang() or super().consume(*arguments)
 
 confluent_kafka.Consumer = Consumer
 """

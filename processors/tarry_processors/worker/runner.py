@@ -63,6 +63,7 @@ class Runner:
         self._mirrored: dict[int, tuple[int, int]] = {}
         self._trimmed: dict[int, int] = {}
         self._ends_wanted = asyncio.Event()
+        self._turned = asyncio.Event()
         self._stopping = False
         self._loops.append(tasks.create_task(self._begin()))
 
@@ -138,6 +139,7 @@ class Runner:
                 self._log.warning("lease lost to another worker", partition=partition.number)
                 engine.interrupt(partition)
                 self._give_up(partition)
+            self._turned.set()
             if scheduler.controls is not controls:
                 self._feeds.follow_replays(scheduler.controls.replays)
                 if scheduler.controls.paused != controls.paused:
@@ -215,7 +217,9 @@ class Runner:
 
     async def _mirror(self) -> None:
         while True:
+            await self._turned.wait()
             await asyncio.sleep(_MIRROR_EVERY)
+            self._turned.clear()
             partitions = self.engine.scheduler.partitions.values()
             self._commit(
                 [p for p in partitions if self._mirrored.get(p.number) != _state(p)], wait=False
