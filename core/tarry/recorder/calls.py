@@ -92,7 +92,7 @@ class Describer:
     def conceal(self, value: Any, secret: bool = False) -> Any:
         if isinstance(value, dict):
             return {
-                _name(name): self.conceal(inner, secret or bool(_SECRET_NAME.search(name)))
+                self._name(name): self.conceal(inner, secret or bool(_SECRET_NAME.search(name)))
                 for name, inner in value.items()
             }
         if isinstance(value, list):
@@ -112,6 +112,10 @@ class Describer:
                 text = text.replace(known, self._ids[known])
         return digest(text)
 
+    def _name(self, name: str) -> str:
+        is_plain = _FIELD_NAME.fullmatch(name) and not _RANDOM_LOOKING.search(name)
+        return name if is_plain or self._is_shown(name) else digest(name)
+
     def _is_shown(self, text: str) -> bool:
         if text in self._in_event:
             return len(text) <= 200 and "/" not in text and text.isprintable()
@@ -122,11 +126,6 @@ def digest(text: str) -> str:
     if _DIGEST.fullmatch(text):
         return text
     return f"~{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:12]}"
-
-
-def _name(name: str) -> str:
-    is_plain = _FIELD_NAME.fullmatch(name) and not _RANDOM_LOOKING.search(name)
-    return name if is_plain else digest(name)
 
 
 def _parsed(body: bytes, content_type: str) -> Any:
