@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -20,6 +21,11 @@ def test_help_loads_no_heavy_library():
 
 def test_the_version_is_the_installed_one(workspace):
     assert workspace.run("--version").stdout == f"tarry {version('tarry')}\n"
+
+
+def test_init_can_list_what_it_wrote_as_json(workspace):
+    written = json.loads(workspace.run("init", "fresh", "--json").stdout)["wrote"]
+    assert any(name.endswith("tarry.toml") for name in written)
 
 
 def test_a_mistake_is_one_message_without_a_traceback(workspace):
