@@ -108,6 +108,8 @@ class _Service:
         if url := settings.monitor.traces_url:
             self._trace(url)
         self.health = Health(settings)
+        # With no connection open, no deadline can come sooner than the shortest patience.
+        self._idle_sweep = min([_IDLE_SWEEP, *(gate.patience for gate in self._gates.values())])
 
     async def run(self, listener: socket.socket, sentinels: Sequence[int]) -> None:
         """Serve until a signal comes, or until one of the sentinels' processes ends."""
@@ -155,9 +157,7 @@ class _Service:
 
     def _sweep(self, connections: set[Connection]) -> None:
         """One timer serves every connection's deadline."""
-        # With none open, no deadline can come sooner than the shortest patience.
-        soonest = min([_IDLE_SWEEP, *(gate.patience for gate in self._gates.values())])
-        wait = _SWEEP if connections else soonest
+        wait = _SWEEP if connections else self._idle_sweep
         asyncio.get_running_loop().call_later(wait, self._sweep, connections)
         self.standing.turned_at = now = time.monotonic()
         for connection in tuple(connections):

@@ -77,13 +77,17 @@ def test_retry_later_spends_attempts_only_once_patience_is_over(start):
     assert [letter.cause for letter in pipeline.dead_letters] == ["retry_later"]
 
 
-def test_rate_spaces_attempts_evenly(start):
-    pipeline = start("rate='2/m'")
+@pytest.mark.parametrize(
+    ("waiting", "span", "expected"),
+    [("", "5m", [0, 30, 60]), ("quiet='10m'", "1h", [600, 630, 660])],
+)
+def test_rate_spaces_attempts_evenly(start, waiting, span, expected):
+    pipeline = start(f"rate='2/m', {waiting}")
     for entity in "abc":
         send(pipeline, entity)
-    pipeline.advance("5m")
+    pipeline.advance(span)
 
-    assert seconds(pipeline) == [0, 30, 60]
+    assert seconds(pipeline) == expected
 
 
 def test_a_long_outage_kills_no_event(start):
@@ -136,15 +140,6 @@ def test_small_steps_of_the_clock_add_up_exactly(start):
             send(pipeline, entity=str(sent))
 
         assert (len(live.runs), len(graced.runs)) == (sent, max(0, sent - 7))
-
-
-def test_bursts_that_fall_due_together_all_run_at_the_rate(start):
-    pipeline = start("quiet='10m', rate='2/m'")
-    for entity in "abc":
-        send(pipeline, entity)
-    pipeline.advance("1h")
-
-    assert seconds(pipeline) == [600, 630, 660]
 
 
 def test_a_route_that_gives_no_response_fails_the_test(start):

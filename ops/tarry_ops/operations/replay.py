@@ -19,14 +19,7 @@ from tarry_ops.operations.events import without_rows
 from tarry_ops.operations.records import Entry
 from tarry_ops.operations.reruns import IS_RERUN
 from tarry_ops.operations.selection import SETTLED, Selection
-from tarry_ops.operations.stretches import (
-    NEW,
-    Copy,
-    admitting_nothing,
-    covering,
-    in_stretches,
-    overlap,
-)
+from tarry_ops.operations.stretches import NEW, Copy, covering, in_stretches, new_stretch, overlap
 from tarry_processors.scheduling.rows import OPEN
 from tarry_processors.store import tables
 
@@ -62,20 +55,15 @@ class Replay(Plan):
         return in_stretches([copy for copy in copies if copy.key not in erased], barriers)
 
     def send(self, connection: Connection, targets: Sequence[Any], who: str) -> None:
-        key = tables.forgotten.c.key
-        since_the_preview = select(key).where(self.deployment.among(key, (c.key for c in targets)))
-        erased = set(connection.scalars(since_the_preview))
+        erased = self.deployment.forgotten(copy.key for copy in targets)  # since the preview
         reruns = [copy for copy in targets if copy.status in SETTLED and copy.key not in erased]
         super().send(connection, reruns, who)
         by_partition = sorted(targets, key=lambda copy: copy.partition)
         for (partition, _), members in groupby(by_partition, lambda c: (c.partition, c.stretch)):
             copies = list(members)
-            insert = tables.replays.insert().values(
-                automation=self.automation.id,
-                partition=partition,
-                next_offset=copies[0].position,
-                until_offset=copies[-1].position + 1,
-                admits=any(copy.status == NEW for copy in copies),
+            offsets = range(copies[0].position, copies[-1].position + 1)
+            admits = any(copy.status == NEW for copy in copies)
+            insert = new_stretch(self.automation.id, partition, offsets, admits=admits).values(
                 sources=self.selection.sources,
                 types=self.selection.globs(),
                 entities=self.selection.entities,
@@ -84,9 +72,9 @@ class Replay(Plan):
             self._sent[id] = [copy.position for copy in copies]
         if targets[-1] is self.targets[-1]:
             # The new rows must learn of their last copies, or retention would prune them first.
-            for partition, offsets in self._redeliveries.items():
-                for stretch in covering(offsets):
-                    connection.execute(admitting_nothing(self.automation.id, partition, stretch))
+            for partition, later in self._redeliveries.items():
+                for stretch in covering(later):
+                    connection.execute(new_stretch(self.automation.id, partition, stretch))
 
     def pending(self) -> Mapping[tuple[int, int], int]:
         counts: Counter[tuple[int, int]] = Counter()
@@ -283,4 +271,4 @@ def _end(connection: Connection, stretches: Sequence[Any]) -> None:
         )
         if (last := connection.scalar(needed)) is not None and last >= stretch.next_offset:
             rest = range(stretch.next_offset, min(last + 1, stretch.until_offset))
-            connection.execute(admitting_nothing(stretch.automation, stretch.partition, rest))
+            connection.execute(new_stretch(stretch.automation, stretch.partition, rest))

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, exists, func, select, tuple_
 
 from tarry_ops.operations import audit
 from tarry_ops.operations.deployment import Deployment
-from tarry_ops.operations.stretches import admitting_nothing
+from tarry_ops.operations.stretches import new_stretch
 from tarry_processors.store import tables
 
 _runs, _replays, _orders = tables.runs.c, tables.replays.c, tables.orders.c
@@ -19,8 +19,7 @@ _LAST_COPY = (
     .where(_runs.key == _orders.key, _runs.automation == _orders.automation)
     .scalar_subquery()
 )
-_IS_FORGOTTEN = exists().where(tables.forgotten.c.key == _orders.key)
-_HAS_MOVED = (_orders.position < func.coalesce(_LAST_COPY, -1)) & ~_IS_FORGOTTEN
+_HAS_MOVED = (_orders.position < func.coalesce(_LAST_COPY, -1)) & ~tables.is_forgotten(_orders.key)
 # Far less than any compaction lag, so a newer record has displaced no copy yet.
 _RECENT = 10.0
 
@@ -48,7 +47,7 @@ def _fetch_later_copies(connection: Connection) -> None:
     moved = move.values(position=_LAST_COPY).returning(tables.orders)
     for order in sorted(connection.execute(moved), key=lambda order: order.position):
         copy = range(order.position, order.position + 1)
-        connection.execute(admitting_nothing(order.automation, order.partition, copy))
+        connection.execute(new_stretch(order.automation, order.partition, copy))
 
 
 def _drop_the_rest(connection: Connection, caught_up: list[tuple[int, int]]) -> None:

@@ -94,7 +94,7 @@ def _prune(deployment: Deployment, cutoff: float) -> int:
         # A burst's steps are kept under its first event.
         _runs.burst.is_distinct_from(_runs.key) | ~_runs.has_steps | ~rest_of_burst,
         # Only its blank row keeps a forgotten event's redelivery from running.
-        ~exists().where(tables.forgotten.c.key == _runs.key),
+        ~tables.is_forgotten(_runs.key),
         _runs.received_at < cutoff,
         _runs.due_at < cutoff,
         _runs.status.in_(("processed", "cancelled")),

@@ -68,12 +68,12 @@ def overlap(one: range, other: range) -> range:
     return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
-def admitting_nothing(automation: int, partition: int, offsets: range) -> Insert:
-    """A stretch that concerns only events that have rows."""
+def new_stretch(automation: int, partition: int, offsets: range, *, admits: bool = False) -> Insert:
+    """Unless it `admits`, it concerns only events that have rows."""
     return tables.replays.insert().values(
         automation=automation,
         partition=partition,
         next_offset=offsets.start,
         until_offset=offsets.stop,
-        admits=False,
+        admits=admits,
     )

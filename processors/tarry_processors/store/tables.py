@@ -17,6 +17,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    exists,
     text,
 )
 
@@ -234,6 +235,11 @@ forgotten = Table(
     # The offset of the last redelivery that has a tombstone behind it.
     Column("buried_to", BigInteger),
 )
+
+
+def is_forgotten(key: ColumnElement[str]) -> ColumnElement[bool]:
+    return exists().where(forgotten.c.key == key)
+
 
 # Markers of `ctx.transaction(db=...)`, in the user's own database.
 user_markers = Table(
