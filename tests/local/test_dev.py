@@ -46,8 +46,15 @@ def processes(dev):
 
 
 def child(dev, argument):
-    [found] = [each for each in processes(dev) if argument in each.cmdline()]
+    [found] = [each for each in processes(dev) if argument in arguments_of(each)]
     return found
+
+
+def arguments_of(process):
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:  # a zombie too, such as the child that a test has just killed
+        return []
 
 
 def has_ended(process):
