@@ -129,8 +129,9 @@ def test_with_many_retries_waiting_memory_stays_flat_and_new_events_still_flow(r
         wait_for_no_lag(running, "failing")
         return memory(running.worker) + memory(running.delay)
 
-    early = fail(10_000, 10_000)
-    late = fail(20_000, 30_000)
+    # More than the worker's budget of 20,000 events, so that its buffers have had their peak.
+    early = fail(30_000, 30_000)
+    late = fail(20_000, 50_000)
     assert late - early < 25 * MB  # their bodies alone are 40 MB
     running.publish(shop_event("healthy", type="failing"))
     running.wait_for_ledger(id="healthy")
